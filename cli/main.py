@@ -1,7 +1,8 @@
 """The `verilane` command, and the one place where failures become exit codes."""
 
+import atexit
 import errno
-import json
+import gc
 import os
 import sys
 from typing import Annotated, NoReturn
@@ -9,42 +10,18 @@ from typing import Annotated, NoReturn
 import typer
 
 from verilane import __version__
-from verilane.cli.commands import comparing, evaluating, history, judging, machine, project, reporting, stored
+from verilane.cli.catalog import Catalog
 from verilane.cli.text import plain
 from verilane.contracts.errors import UsageError, VerilaneError
 
 app = typer.Typer(
+    cls=Catalog,
     help="Hand a coding task to an agent, and let code decide whether its patch is verified.",
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    judging.run,
-    comparing.compare,
-    judging.gate,
-    judging.resume,
-    stored.show,
-    stored.diff,
-    reporting.report,
-    stored.apply,
-    stored.approve,
-    history.replay,
-    history.fork,
-    history.recheck,
-    history.usage,
-    history.export,
-    history.gc,
-    project.init,
-    project.demo,
-    machine.runtimes,
-    machine.doctor,
-    machine.login,
-):
-    app.command()(command)
-app.command("list")(history.list_)
-app.command("eval")(evaluating.evaluate)
 
 
 @app.callback(invoke_without_command=True)
@@ -56,7 +33,17 @@ def _root(
         print(f"verilane {__version__}" if version else context.get_help())
 
 
+def _tune_interpreter() -> None:
+    # Imports leave little garbage, and at the default of 700 the collector takes a fifth of their time.
+    gc.set_threshold(100_000)
+    # Files are closed and `atexit` runs as ever. Only the last search for cycles is spared.
+    atexit.register(gc.freeze)
+    # Looking for plugins reads the metadata of every installed package, and none should see our records.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+
+
 def main() -> NoReturn:
+    _tune_interpreter()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -105,6 +92,8 @@ def _save_trace(error: BaseException) -> str:
 def _report(error: VerilaneError) -> int:
     arguments = sys.argv[1:]
     if "--json" in arguments[: arguments.index("--") if "--" in arguments else None]:
+        import json
+
         print(json.dumps({"error": {"code": error.code, "message": error.message}}))
     print("error: " + plain(error.message).replace("\n", "\n  | "), file=sys.stderr)
     if arguments and arguments[0] in ("run", "compare", "resume", "gate", "show", "fork", "recheck"):

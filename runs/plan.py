@@ -20,7 +20,6 @@ from verilane.policy.settings import PROJECT_FILE, load_project_config, load_use
 from verilane.runs.bundle import runs_dir
 from verilane.runs.work_folders import claimed, is_abandoned
 from verilane.verify.detect import detect_checks
-from verilane.verify.hidden import read_hidden
 from verilane.workspace.copies import ignored_files
 from verilane.workspace.invariant import Fingerprint, fingerprint
 from verilane.workspace.source import Source, open_source
@@ -116,6 +115,8 @@ def new_request(
 
 
 def hidden_folder(site: Site, base: Base, settings: Settings) -> Path:
+    from verilane.verify.hidden import read_hidden
+
     folder, root = Path(settings.hidden_tests or "").expanduser().resolve(), site.source.root
     if root.is_relative_to(folder):
         raise UsageError("bad_hidden_tests", f"--hidden-tests names {folder}, which holds the repository.")

@@ -5,9 +5,9 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
-from verilane.cli.formats import github, junit, markdown, sarif
 from verilane.cli.formats.report import Report
 from verilane.cli.screen import Screen
 from verilane.contracts.errors import UsageError, VerilaneError
@@ -16,7 +16,7 @@ from verilane.host.files import read_head
 from verilane.runs.history import open_run
 from verilane.workspace.reports import remember_report, tracked_part
 
-_RENDERERS = {"sarif": sarif.render, "junit": junit.render, "markdown": markdown.render}
+_KINDS = ("sarif", "junit", "markdown")
 _OURS = re.compile(
     rb'<!-- verilane report -->|<\?xml[^>]*>\s*<testsuites name="verilane"|\{.*"name": "Verilane"', re.DOTALL
 )
@@ -42,7 +42,7 @@ def reserve(files: Mapping[str, Path], *, as_json: bool, inputs: Sequence[str | 
     for kind, path in files.items():
         try:
             if not _is_stream(path):
-                write_report(path, _RENDERERS[kind](Report.of_error(_UNFINISHED)))
+                write_report(path, _render(kind, Report.of_error(_UNFINISHED)))
             elif not os.access(path, os.W_OK):
                 raise OSError(0, "it is not open for writing")
         except OSError as error:
@@ -54,7 +54,7 @@ def export(files: Mapping[str, Path], result: RunResult) -> Report:
     report = Report.of_run(result, executions, os.environ.get("VERILANE_REVIEWED_COMMIT", ""))
     for kind, path in files.items():
         try:
-            write_report(path, _RENDERERS[kind](report))
+            write_report(path, _render(kind, report))
         except OSError as error:
             kept = f"Run {result.run_id} ended {result.verdict}, and `verilane show` can export it."
             raise VerilaneError("report_unwritable", f"{_cannot(kind, path, error)} {kept}") from None
@@ -75,21 +75,28 @@ def publish_error(arguments: Sequence[str], error: VerilaneError) -> None:
     for kind, path in named:
         with suppress(OSError, VerilaneError):
             if not _is_stream(path) and _OURS.match(read_head(path, 300)):
-                write_report(path, _RENDERERS[kind](report))
+                write_report(path, _render(kind, report))
     if arguments[0] != "show":
         _tell_github(report, [path for _, path in named], "--json" in arguments)
+
+
+def _render(kind: str, report: Report) -> str:
+    text: str = import_module(f"verilane.cli.formats.{kind}").render(report)
+    return text
 
 
 def _named(arguments: Sequence[str]) -> Iterator[tuple[str, Path]]:
     for argument, following in zip(arguments, [*arguments[1:], ""], strict=True):
         flag, joined, value = argument.partition("=")
-        if flag.startswith("--") and flag[2:] in _RENDERERS:
+        if flag.startswith("--") and flag[2:] in _KINDS:
             yield flag[2:], Path(value if joined else following)
 
 
 def _tell_github(report: Report, written: Sequence[Path], as_json: bool) -> None:
     if os.environ.get("GITHUB_ACTIONS") != "true":
         return
+    from verilane.cli.formats import github
+
     # The runner reads its commands from both streams.
     stream = sys.stderr if as_json or any(map(_is_stdout, written)) else sys.stdout
     with suppress(OSError):

@@ -1,0 +1,61 @@
+"""The commands, each of which is loaded and given its parser only when it is the one to run."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+from typer.main import get_command
+
+COMMANDS = {
+    "run": "judging:run",
+    "compare": "comparing:compare",
+    "gate": "judging:gate",
+    "resume": "judging:resume",
+    "show": "stored:show",
+    "diff": "stored:diff",
+    "report": "reporting:report",
+    "apply": "stored:apply",
+    "approve": "stored:approve",
+    "replay": "history:replay",
+    "fork": "history:fork",
+    "recheck": "history:recheck",
+    "usage": "history:usage",
+    "export": "history:export",
+    "gc": "history:gc",
+    "init": "project:init",
+    "demo": "project:demo",
+    "runtimes": "machine:runtimes",
+    "doctor": "machine:doctor",
+    "login": "machine:login",
+    "list": "history:list_",
+    "eval": "evaluating:evaluate",
+}
+"""In the order of `--help`: the module of `cli/commands`, and its function. `--help` imports each module
+for the function's docstring, so whatever else a command needs is imported inside the function."""
+
+
+def _function(name: str) -> Callable[..., Any]:
+    module, _, attribute = COMMANDS[name].partition(":")
+    function: Callable[..., Any] = getattr(import_module(f"verilane.cli.commands.{module}"), attribute)
+    return function
+
+
+class Catalog(TyperGroup):
+    """Its `commands` have only a name, which is enough to list them and to suggest one for a typo."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**{**settings, "commands": [TyperCommand(name) for name in COMMANDS]})
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for name, command in self.commands.items():
+            command.help = _function(name).__doc__
+        super().format_commands(ctx, formatter)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if (name := args[0]) in COMMANDS:
+            single = typer.Typer(rich_markup_mode=None, add_completion=False)
+            single.command(name)(_function(name))
+            self.add_command(get_command(single), name)
+        return super().resolve_command(ctx, args)
