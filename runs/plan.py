@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -58,7 +58,8 @@ def open_site(directory: Path, work_dir: Path | None = None) -> Iterator[Site]:
     site = None
     with claimed(work_dir, keep=lambda: bool(site and site.keep)):
         site = Site(source, fingerprint(source), Store(source, work_dir / "git"), work_dir)
-        yield site
+        with closing(site.store):
+            yield site
 
 
 @contextmanager

@@ -42,9 +42,7 @@ def capture(store: Store, base: Base, directory: Path, *, exclude: Sequence[str]
         if reason := names.forbidden(path, symlink=mode == SYMLINK):
             return refusal(base, b"", "path_denied", f"{path} {reason}.", path)
 
-    dropped = set(gone) | names.folders_of(changed)
-    files = {p: e for p, e in old.items() if p not in dropped and changed.keys().isdisjoint(names.parents(p))}
-    candidate = store.between(base, store.write_tree(files | changed) if gone or changed else base.tree)
+    candidate = store.between(base, store.derive(base.tree, {**dict.fromkeys(gone), **changed}))
     findings = _submodule_edits(store, base, folder, exclude)
     if left_out:
         findings.append(note("left_out", f"Left out as ignored or generated: {names.some(left_out, 8)}."))

@@ -71,16 +71,22 @@ def tree_conversions(objects: Objects, tree: str, paths: Collection[str]) -> dic
     """The rules that `tree` sets for these paths in a copy."""
     if not paths or not attribute_files(objects, tree):
         return dict.fromkeys(paths, Conversion())
-    with objects.index_of(tree) as index:
+    files = objects.files(tree)
+    rules = objects.write_tree({path: files[path] for path in files.where(_is_attributes)})
+    with objects.index_of(rules) as index:
         return _ask(objects.git.using(GIT_INDEX_FILE=index), paths, "--cached")
 
 
 def attribute_files(objects: Objects, tree: str) -> list[str]:
     """The blobs of every attributes file that bears on `tree`."""
     files = objects.files(tree)
-    found = [oid for path, (_, oid) in files.items() if path.rpartition("/")[2] == ".gitattributes"]
+    found = [files[path][1] for path in files.where(_is_attributes)]
     local = objects.source.common_dir / "info/attributes"
     return [*found, objects.put("blob", local.read_bytes())] if local.is_file() else found
+
+
+def _is_attributes(path: str) -> bool:
+    return path.endswith("/.gitattributes") or path == ".gitattributes"
 
 
 def _ask(

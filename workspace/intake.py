@@ -76,7 +76,8 @@ def _apply(store: Store, base: Base, data: bytes, edits: list[_Edit], repairs: l
                 hunks = fit(edit.diff, content, store.source.object_format, repairs)
             patch += _header(edit, files) + b"".join(map(_hunk, hunks))
         no_context = not any(hunk.side(b" ") for edit in step for hunk in edit.diff.hunks)
-        applied = apply_patch(store, base, tree, bytes(patch), zero_context=no_context)
+        named = {path for edit in step for path in (edit.old, edit.new)}
+        applied = apply_patch(store, base, tree, bytes(patch), zero_context=no_context, paths=named)
         if not applied.tree:
             code = "path_denied" if "invalid path" in applied.cause else "patch_does_not_apply"
             message = f"The patch does not apply to {base.head[:12]}: {applied.cause}. {_advice(step, files)}"

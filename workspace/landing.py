@@ -54,7 +54,7 @@ def merge(store: Store, base: Base, candidate_tree: str, onto: Base) -> Merged:
     """The candidate's changes on top of `onto`, file by file. A file renamed since the base conflicts."""
     if onto.tree == base.tree:
         return Merged(candidate_tree, [])
-    old, theirs, files = store.files(base.tree), store.files(candidate_tree), store.files(onto.tree)
+    old, theirs, files = store.files(base.tree), store.files(candidate_tree), dict(store.files(onto.tree))
     conflicts = set()
     for path in changed_paths(old, theirs):
         if files.get(path) in (old.get(path), theirs.get(path)):
@@ -66,7 +66,9 @@ def merge(store: Store, base: Base, candidate_tree: str, onto: Base) -> Merged:
         else:
             conflicts.add(path)
     conflicts |= files.keys() & folders_of(files)
-    return Merged(None, sorted(conflicts)) if conflicts else Merged(store.write_tree(files), [])
+    return (
+        Merged(None, sorted(conflicts)) if conflicts else Merged(store.write_tree(files, like=onto.tree), [])
+    )
 
 
 def _merge_file(store: Store, old: Entry | None, ours: Entry | None, theirs: Entry | None) -> Entry | None:

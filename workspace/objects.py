@@ -6,6 +6,7 @@ are written here directly, and the few git commands that write run without the l
 
 import hashlib
 import os
+import re
 import tempfile
 import threading
 import zlib
@@ -16,13 +17,20 @@ from pathlib import Path
 
 from verilane.contracts.errors import UsageError, VerilaneError
 from verilane.workspace.git import Git, explained, quote, split_paths
-from verilane.workspace.names import folders_of, parents
+from verilane.workspace.listing import Edits, Listing, changed_paths
+from verilane.workspace.listing import Entry as Entry
+from verilane.workspace.names import folders_of
+from verilane.workspace.reader import Reader
 from verilane.workspace.source import Source, read_if_present
 
 FILE, EXECUTABLE, SYMLINK, GITLINK = "100644", "100755", "120000", "160000"
 REGULAR = (FILE, EXECUTABLE)
-Entry = tuple[str, str]
-"""A mode and an object id."""
+_TREE = "40000"
+_MODES = (*REGULAR, SYMLINK, GITLINK, _TREE)
+
+
+class _Irregular(Exception):
+    """A tree that today's git would not write, so an edit in place might not do what the listing says."""
 
 
 def object_id(algorithm: str, kind: str, size: int, chunks: Iterable[bytes]) -> str:
@@ -60,23 +68,28 @@ class Objects:
         loan = quote(os.fsencode(source.common_dir / "objects")).decode()
         self.git = self.own_git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=loan)
         self._lock = threading.RLock()
-        self._listings: dict[str, dict[str, Entry]] = {}
-        self._known_trees: set[str] = set()
+        self._listings: dict[str, Listing] = {}
+        self._sizes: dict[str, int] = {}
+        self._reader, self._measurer = Reader(self.git, content=True), Reader(self.git, content=False)
+
+    def close(self) -> None:
+        """End the git processes that wait for questions. Another question starts them again."""
+        self._reader.close()
+        self._measurer.close()
 
     @explained
-    def files(self, tree: str) -> dict[str, Entry]:
-        """Every file of a tree: path -> (mode, object id)."""
+    def files(self, tree: str) -> Listing:
+        """Every file of a tree: path -> (mode, object id). Shared, and so read-only."""
         if tree not in self._listings:
-            listing = {}
-            for line in split_paths(self.git("ls-tree", "-r", "-t", "-z", tree)):
-                about, _, path = line.partition("\t")
-                mode, kind, oid = about.split()
-                if kind == "tree":
-                    self._known_trees.add(oid)
-                else:
-                    listing[path] = (mode, oid)
-            self._listings[tree] = listing
-        return dict(self._listings[tree])
+            rows = (line.partition("\t") for line in split_paths(self.git("ls-tree", "-r", "-z", tree)))
+            width = 2 * self._id_size
+            listing = Listing({path: (about[:6], about[-width:]) for about, _, path in rows})
+            self._listings.setdefault(tree, listing)
+        return self._listings[tree]
+
+    @property
+    def _id_size(self) -> int:
+        return hashlib.new(self.source.object_format, usedforsecurity=False).digest_size
 
     def read(self, tree: str, path: str) -> bytes | None:
         mode, oid = self.files(tree).get(path, (GITLINK, ""))
@@ -85,23 +98,19 @@ class Objects:
     @explained
     def blobs(self, ids: Sequence[str]) -> dict[str, bytes]:
         wanted = list(dict.fromkeys(ids))
-        output = self.git("cat-file", "--batch", stdin=_lines(wanted)) if wanted else b""
-        found, position = {}, 0
+        found = self._reader.ask(wanted)
         for oid in wanted:
-            end = output.index(b"\n", position)
-            size = output[position:end].split()[-1]
-            if not size.isdigit():
+            if oid not in found:
                 raise self.missing(f"object {oid}")
-            found[oid] = output[end + 1 : end + 1 + int(size)]
-            position = end + int(size) + 2
-        return found
+            self._sizes[oid] = found[oid][0]
+        return {oid: data for oid, (_, data) in found.items()}
 
     def sizes(self, ids: Iterable[str]) -> dict[str, int]:
         """The size of each of these objects that exists."""
-        asked = _lines(set(ids))
-        output = self.git("cat-file", "--batch-check", stdin=asked).decode() if asked else ""
-        rows = (line.split() for line in output.splitlines())
-        return {row[0]: int(row[-1]) for row in rows if row[-1].isdigit()}
+        wanted = set(ids)
+        unknown = [oid for oid in wanted if oid not in self._sizes]
+        self._sizes.update({oid: size for oid, (size, _) in self._measurer.ask(unknown).items()})
+        return {oid: self._sizes[oid] for oid in wanted if oid in self._sizes}
 
     def missing(self, what: str) -> VerilaneError:
         if self.source.partial:
@@ -115,39 +124,84 @@ class Objects:
     @explained
     def edit(self, tree: str, files: Mapping[str, tuple[str, bytes] | None]) -> str:
         """A new tree with each (mode, content) set, and each None removed. What is in the way goes."""
-        added = {path: (new[0], self.put("blob", new[1])) for path, new in files.items() if new}
-        folders = folders_of(added)
-        kept = {
-            path: entry
-            for path, entry in self.files(tree).items()
-            if path not in files and path not in folders and added.keys().isdisjoint(parents(path))
-        }
-        return self.write_tree(kept | added)
+        return self.derive(
+            tree, {path: new and (new[0], self.put("blob", new[1])) for path, new in files.items()}
+        )
 
-    def write_tree(self, files: Mapping[str, Entry]) -> str:
-        rows: dict[str, list[tuple[bytes, bytes]]] = defaultdict(list)
+    def derive(self, tree: str, edits: Edits) -> str:
+        """Like `edit`, with objects that exist. Only the folders above the edits are written."""
+        old = self.files(tree)
+        added = [path for path, entry in edits.items() if entry]
+        edits = {**dict.fromkeys(old.in_the_way(added)), **edits, **dict.fromkeys(folders_of(added))}
+        edits = {path: entry for path, entry in edits.items() if entry != old.get(path)}
+        if not edits:
+            return tree
+        files = old.edited(edits)
+        try:
+            new = self._write(tree, edits)
+        except _Irregular:
+            new = self._write(None, files)
+        return self._remember(new, files)
 
-        def add(path: str, mode: str, oid: str, suffix: bytes = b"") -> None:
-            folder, _, name = path.rpartition("/")
-            raw = os.fsencode(name)
-            rows[folder].append((raw + suffix, b"%s %s\0%s" % (mode.encode(), raw, bytes.fromhex(oid))))
+    def write_tree(self, files: Mapping[str, Entry], *, like: str | None = None) -> str:
+        """`like` is a tree with mostly the same files, whose unchanged folders are taken over."""
+        if like:
+            return self.derive(
+                like, {path: files.get(path) for path in changed_paths(self.files(like), files)}
+            )
+        return self._remember(self._write(None, files), Listing(dict(sorted(files.items()))))
 
-        def write(folder: str) -> str:
-            return self.put("tree", b"".join(row for _, row in sorted(rows[folder])))
-
-        for path, (mode, oid) in files.items():
-            add(path, mode, oid)
-        for folder in sorted(folders_of(files), key=len, reverse=True):
-            add(folder, "40000", write(folder), b"/")
-        tree = write("")
-        self._listings[tree] = dict(sorted(files.items()))
+    def _remember(self, tree: str | None, files: Listing) -> str:
+        tree = tree or self.put("tree", b"")
+        self._listings.setdefault(tree, files)
         return tree
+
+    def _write(self, tree: str | None, edits: Edits) -> str | None:
+        """None if nothing is left. Level by level, since folders may nest deeper than Python's calls."""
+        inner: dict[str, list[str]] = defaultdict(list)
+        for folder in folders_of(edits):
+            inner[folder.rpartition("/")[0]].append(folder)
+        rows: dict[str, dict[str, Entry]] = {}
+        level = {"": tree}
+        while level:
+            stored = self.blobs([oid for oid in level.values() if oid])
+            rows |= {folder: self._rows(stored[oid]) if oid else {} for folder, oid in level.items()}
+            below = {
+                path: rows[folder].get(path.rpartition("/")[2]) for folder in level for path in inner[folder]
+            }
+            level = {path: row[1] if row and row[0] == _TREE else None for path, row in below.items()}
+        for path, entry in edits.items():
+            folder, _, name = path.rpartition("/")
+            if entry:
+                rows[folder][name] = entry
+            else:
+                rows[folder].pop(name, None)
+        for path in reversed(list(rows)[1:]):
+            folder, _, name = path.rpartition("/")
+            if rows[path] and tree and edits.get(path):
+                raise _Irregular  # Empty folders are left where a file is to go.
+            if rows[path]:
+                rows[folder][name] = (_TREE, self._put_rows(rows[path]))
+            elif rows[folder].get(name, ("",))[0] == _TREE:
+                del rows[folder][name]
+        return self._put_rows(rows[""]) if rows[""] else None
+
+    def _rows(self, data: bytes) -> dict[str, Entry]:
+        found = re.findall(rb"(?s)(\d+) ([^\0]*)\0(.{%d})" % self._id_size, data)
+        rows = {os.fsdecode(name): (mode.decode(), oid.hex()) for mode, name, oid in found}
+        if len(rows) < len(found) or any("/" in name or row[0] not in _MODES for name, row in rows.items()):
+            raise _Irregular
+        return rows
+
+    def _put_rows(self, rows: Mapping[str, Entry]) -> str:
+        named = ((os.fsencode(name), mode, oid) for name, (mode, oid) in rows.items())
+        ordered = sorted(named, key=lambda row: row[0] + b"/" if row[1] == _TREE else row[0])
+        lines = (b"%s %s\0%s" % (mode.encode(), name, bytes.fromhex(oid)) for name, mode, oid in ordered)
+        return self.put("tree", b"".join(lines))
 
     def put(self, kind: str, data: bytes) -> str:
         oid = object_id(self.source.object_format, kind, len(data), [data])
-        if oid in self._known_trees or self._loose(oid).exists():
-            return oid
-        return self.put_stream(kind, len(data), [data])
+        return oid if self._loose(oid).exists() else self.put_stream(kind, len(data), [data])
 
     def put_stream(self, kind: str, size: int, chunks: Iterable[bytes]) -> str:
         packer = zlib.compressobj(1)
@@ -163,6 +217,7 @@ class Objects:
             file.write(packer.flush())
         self._loose(oid).parent.mkdir(exist_ok=True)
         os.replace(file.name, self._loose(oid))
+        self._sizes[oid] = size
         return oid
 
     def _loose(self, oid: str) -> Path:
@@ -185,7 +240,3 @@ class Objects:
             return b""
         plain = ("--no-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
         return self.git("diff-tree", "-r", "-p", "--binary", "--full-index", *plain, old, new)
-
-
-def _lines(ids: Iterable[str]) -> bytes:
-    return "".join(f"{oid}\n" for oid in ids).encode()

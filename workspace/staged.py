@@ -3,6 +3,7 @@
 from verilane.contracts.errors import UsageError
 from verilane.workspace.git import explained, split_paths
 from verilane.workspace.names import some
+from verilane.workspace.objects import Entry
 from verilane.workspace.store import Store
 
 
@@ -17,15 +18,14 @@ def staged_tree(store: Store, head: str, index: str = "") -> str:
         git = git.using(GIT_INDEX_FILE=path)
     exact = ("--no-renames", "--no-abbrev", "--ita-invisible-in-index", "--ignore-submodules=none")
     rows = split_paths(git("diff-index", "--cached", "--raw", "-z", *exact, head, "--"))
-    files, unmerged = store.files(head), []
+    edits: dict[str, Entry | None] = {}
+    unmerged = []
     for about, name in zip(rows[::2], rows[1::2], strict=True):
         _, mode, _, blob, status = about.split()
         if status == "U":
             unmerged.append(name)
-        elif status == "D":
-            del files[name]
         else:
-            files[name] = (mode, blob)
+            edits[name] = None if status == "D" else (mode, blob)
     if unmerged:
         raise UsageError("unmerged", f"Conflicts remain in {some(unmerged)}. Resolve them, and `git add`.")
-    return store.write_tree(files)
+    return store.derive(store.tree_of(head), edits)

@@ -1,6 +1,5 @@
 """One run's view of a repository: bases, the trees made from them, and the patches between."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +15,7 @@ from verilane.workspace.conversion import (
 )
 from verilane.workspace.disk import Stamp
 from verilane.workspace.git import explained
+from verilane.workspace.listing import changed_paths as changed_paths
 from verilane.workspace.names import some
 from verilane.workspace.objects import GITLINK, REGULAR, Entry, Objects
 from verilane.workspace.source import Source
@@ -85,11 +85,16 @@ class Store(Objects):
         self._tags: dict[str, bytes] = {}
         self._unfetched: dict[str, set[str]] = {}
 
+    def close(self) -> None:
+        super().close()
+        for inner in filter(None, list(self._inner.values())):
+            inner.close()
+
     @explained
     def snapshot(self) -> Base:
         """What the user sees, uncommitted and untracked work included. The same content gives the same id."""
         head = self.source.head()
-        committed = self.files(head)
+        committed = self.tree_of(head)
         worktree = Worktree(self.source)
         files = worktree.entries(self)
         for path in worktree.gitlinks:
@@ -97,7 +102,7 @@ class Store(Objects):
                 base = inner.snapshot()
                 self._submodules[path, base.commit] = (inner, base)
                 files[path] = (GITLINK, base.commit)
-        return self.base_on(head, None if files == committed else self.write_tree(files))
+        return self.base_on(head, self.write_tree(files, like=committed))
 
     @explained
     def at(self, ref: str) -> Base:
@@ -109,16 +114,20 @@ class Store(Objects):
 
     def base_on(self, head: str, tree: str | None) -> Base:
         """The base with the files of `tree` on top of the source's commit `head`."""
-        headers = self.blobs([head])[head].partition(b"\n\n")[0].split(b"\n")
+        headers = self._headers(head)
         committed, commit = headers[0].split()[1].decode(), head
         if tree and tree != committed:
             when = next(line for line in headers if line.startswith(b"committer ")).split()[-2].decode()
             author = f"Verilane <verilane@example.invalid> {when} +0000"
             text = f"tree {tree}\nparent {head}\nauthor {author}\ncommitter {author}\n\nUncommitted work\n"
             commit = self.put("commit", text.encode())
-        elif head in self._listings:
-            self._listings[committed] = self._listings[head]
         return Base(commit, tree or committed, head, self._gaps(tree or committed))
+
+    def _headers(self, commit: str) -> list[bytes]:
+        return self.blobs([commit])[commit].partition(b"\n\n")[0].split(b"\n")
+
+    def tree_of(self, commit: str) -> str:
+        return self._headers(commit)[0].split()[1].decode()
 
     @explained
     def between(self, base: Base, tree: str) -> Candidate:
@@ -155,7 +164,7 @@ class Store(Objects):
     def unfetched(self, tree: str) -> set[str]:
         """The files that a partial clone never fetched because they lie outside its sparse checkout."""
         if tree not in self._unfetched:
-            files = self.files(tree) if self.source.partial else {}
+            files: Mapping[str, Entry] = self.files(tree) if self.source.partial else {}
             blobs = {path: oid for path, (mode, oid) in files.items() if mode != GITLINK}
             present = self.sizes(blobs.values())
             lacking = {path for path, oid in blobs.items() if oid not in present}
@@ -184,9 +193,7 @@ class Store(Objects):
     def _gaps(self, tree: str) -> list[Finding]:
         """What a copy of `tree` will lack."""
         found = []
-        for path, (mode, oid) in self.files(tree).items():
-            if mode != GITLINK:
-                continue
+        for path, oid in self.files(tree).with_mode(GITLINK).items():
             if supplied := self.submodule(path, oid):
                 for gap in supplied[1].findings:
                     found.append(note(gap.code, f"In {path}: {gap.message}", f"{path}/{gap.path}"))
@@ -247,7 +254,3 @@ class Store(Objects):
             "pack-objects", "-q", "--window=0", "--delta-base-offset", *options, str(prefix), stdin=wanted
         )
         return [Path(f"{prefix}-{name.decode().strip()}.{kind}") for kind in ("pack", "idx")]
-
-
-def changed_paths(old: Mapping[str, Entry], new: Mapping[str, Entry]) -> list[str]:
-    return sorted({path for path, _ in old.items() ^ new.items()}, key=os.fsencode)
