@@ -3,21 +3,20 @@
 import os
 import re
 import stat
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from verilane.workspace.conversion import source_conversions
-from verilane.workspace.disk import Stamp, stamp
+from verilane.workspace.digests import DIGESTS, Seen, digests
 from verilane.workspace.git import explained
+from verilane.workspace.index import Index
 from verilane.workspace.source import Source, entries, read_if_present
 from verilane.workspace.worktree import Worktree
 
 Kind = Literal["content", "mode", "head", "refs", "index", "config", "hooks"]
 _LOCAL_REFS = ("refs/heads", "refs/tags", "refs/stash", "refs/replace", "refs/notes")
-_CLOCK_TICK = 2  # seconds, on the coarsest file systems
+_Facts = dict[tuple[Kind, str], object]
 
 
 @dataclass(frozen=True, order=True)
@@ -28,27 +27,50 @@ class Difference:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    facts: Mapping[tuple[Kind, str], object]
+    files: Mapping[str, Seen]
+    index: Index
+    records: Mapping[tuple[Kind, str], object]
+    """HEAD, refs, config and hooks."""
+    submodules: Mapping[str, "Fingerprint"]
     fetched_tags: frozenset[str]
     """Tags that the latest fetch brought along."""
+
+    @property
+    def facts(self) -> Mapping[tuple[Kind, str], object]:
+        return self.facts_beside(None)
+
+    def facts_beside(self, other: "Fingerprint | None") -> _Facts:
+        """The facts, less the many that are plainly the same in `other`."""
+        facts = dict(self.records)
+        theirs = other.files if other else {}
+        for path, seen in () if self.files == theirs else self.files.items():
+            if seen != theirs.get(path):
+                (_, _, _, mode, _), digest = seen
+                facts["content", path], facts["mode", path] = (stat.S_IFMT(mode), digest), stat.S_IMODE(mode)
+        if not other or other.index.text != self.index.text:
+            for path, rows in self.index.rows.items():
+                facts["index", path] = [(row.entry, row.stage) for row in rows]
+        for path, inner in self.submodules.items():
+            found = inner.facts_beside(other.submodules.get(path) if other else None)
+            facts |= {(kind, f"{path}/{name}"): fact for (kind, name), fact in found.items()}
+        return facts
 
 
 @explained
 def fingerprint(source: Source) -> Fingerprint:
-    worktree = Worktree(source)
-    facts: dict[tuple[Kind, str], object] = {}
-    for path, digest in _digests(worktree).items():
-        status = worktree.files[path]
-        facts["content", path] = (stat.S_IFMT(status.st_mode), digest)
-        facts["mode", path] = stat.S_IMODE(status.st_mode)
-    for path, rows in worktree.index.items():
-        facts["index", path] = [(row.entry, row.stage) for row in rows]
+    # Writing to a cache that lies inside the repository would be a change to it.
+    return _fingerprint(source, keep=not DIGESTS.folder.resolve().is_relative_to(source.root))
 
+
+def _fingerprint(source: Source, *, keep: bool) -> Fingerprint:
+    worktree = Worktree(source, stamps=False)
+    files = digests(worktree, keep=keep)
+    listed = source.git("for-each-ref", "--format=%(HEAD)%(objectname) %(refname)", *_LOCAL_REFS).splitlines()
+    refs = {name: oid for oid, name in (os.fsdecode(line[1:]).split(" ", 1) for line in listed)}
+    facts: _Facts = {("refs", name): oid for name, oid in refs.items()}
+    branch = next((line for line in listed if line.startswith(b"*")), None)
     names = ("HEAD", "--symbolic-full-name", "HEAD")
-    facts["head", "HEAD"] = source.git.attempt("rev-parse", *names).stdout
-    listed = source.git("for-each-ref", "--format=%(objectname) %(refname)", *_LOCAL_REFS)
-    refs = {name: oid for oid, name in (os.fsdecode(line).split(" ", 1) for line in listed.splitlines())}
-    facts |= {("refs", name): oid for name, oid in refs.items()}
+    facts["head", "HEAD"] = branch or source.git.attempt("rev-parse", *names).stdout
     if "refs/stash" in refs:
         facts["refs", "refs/stash"] = source.git("rev-list", "--walk-reflogs", "refs/stash", "--")
     facts |= _settings(source)
@@ -56,18 +78,19 @@ def fingerprint(source: Source) -> Fingerprint:
     fetches = os.fsdecode(read_if_present(source.git_dir / "FETCH_HEAD"))
     tags = re.findall(r"^(\w+)\t[^\t\n]*\ttag '(.+)' of ", fetches, re.MULTILINE)
     fetched = {f"refs/tags/{name}" for oid, name in tags if refs.get(f"refs/tags/{name}") == oid}
+    submodules = {}
     for path in worktree.gitlinks:
         if submodule := source.submodule(path):
-            inner = fingerprint(submodule)
-            facts |= {(kind, f"{path}/{name}"): fact for (kind, name), fact in inner.facts.items()}
-            fetched |= {f"{path}/{name}" for name in inner.fetched_tags}
-    return Fingerprint(facts, frozenset(fetched))
+            submodules[path] = _fingerprint(submodule, keep=keep)
+            fetched |= {f"{path}/{name}" for name in submodules[path].fetched_tags}
+    return Fingerprint(files, worktree.index, facts, submodules, frozenset(fetched))
 
 
+@explained
 def differences(before: Fingerprint, after: Fingerprint) -> list[Difference]:
-    found = []
-    for key in before.facts.keys() | after.facts.keys():
-        (kind, path), old, new = key, before.facts.get(key), after.facts.get(key)
+    found, earlier, later = [], before.facts_beside(after), after.facts_beside(before)
+    for key in earlier.keys() | later.keys():
+        (kind, path), old, new = key, earlier.get(key), later.get(key)
         appeared_or_went = kind == "mode" and (old is None or new is None)
         fetched = kind == "refs" and old is None and path in after.fetched_tags
         if old != new and not appeared_or_went and not fetched:
@@ -75,46 +98,8 @@ def differences(before: Fingerprint, after: Fingerprint) -> list[Difference]:
     return sorted(found)
 
 
-def _digests(worktree: Worktree) -> dict[str, str | Stamp]:
-    """The id of each file's bytes. The index knows most: those it saw last and stores as they are."""
-    source, known = worktree.source, worktree.unchanged()
-    sizes = _sizes(source, set(known.values()))
-    known = {path: oid for path, oid in known.items() if sizes.get(oid) == worktree.files[path].st_size}
-    if any(key.startswith("filter.") and not key.startswith("filter.lfs.") for key in source.settings):
-        known = {
-            path: known[path] for path, rule in source_conversions(source, known).items() if not rule.driver
-        }
-    digests: dict[str, str | Stamp] = dict(known)
-    for path in worktree.files.keys() - known.keys():
-        status = worktree.files[path]
-        try:
-            digests[path] = _digest(worktree, path, status)
-        except (PermissionError, FileNotFoundError, BlockingIOError):
-            digests[path] = stamp(status)
-    return digests
-
-
-def _digest(worktree: Worktree, path: str, status: os.stat_result) -> str:
-    """Hash a file, once for as long as its stamp holds."""
-    source, key = worktree.source, (path, *stamp(status))
-    if key in source.hashes:
-        return source.hashes[key]
-    settled = status.st_ctime < time.time() - _CLOCK_TICK
-    digest = worktree.folder.blob_id(path, status, source.object_format)
-    if settled:
-        source.hashes[key] = digest
-    return digest
-
-
-def _sizes(source: Source, ids: set[str]) -> dict[str, int]:
-    # In a partial clone git may stop at a blob that it lacks; the remaining files are then hashed.
-    done = source.git.attempt("cat-file", "--batch-check", "--buffer", stdin="\n".join([*ids, ""]).encode())
-    rows = (line.split() for line in done.stdout.decode().splitlines())
-    return {row[0]: int(row[2]) for row in rows if len(row) == 3}
-
-
-def _settings(source: Source) -> dict[tuple[Kind, str], object]:
-    facts: dict[tuple[Kind, str], object] = {}
+def _settings(source: Source) -> _Facts:
+    facts: _Facts = {}
     for name in ("config", "info/exclude", "info/attributes"):
         facts["config", f".git/{name}"] = read_if_present(source.common_dir / name)
     facts["config", ".git/config.worktree"] = read_if_present(source.git_dir / "config.worktree")

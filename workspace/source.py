@@ -12,6 +12,8 @@ from verilane.workspace.git import Git, cause, explained, join_paths, split_path
 from verilane.workspace.names import is_cache_folder, is_environment
 
 _OLDEST_GIT = (2, 31)
+Mark = tuple[int, int, int, int, int]
+"""A file's size, mtime, ctime, mode and inode."""
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,8 @@ class Source:
     prefix: str
     """Where the user stands, relative to the root; "." at the root."""
     object_format: str = "sha1"
-    hashes: dict[tuple[str, int, int, int], str] = field(default_factory=dict, compare=False, repr=False)
-    """File hashes by path and stamp, so that a second fingerprint reads only what changed."""
+    hashes: dict[str, tuple[Mark, str]] = field(default_factory=dict, compare=False, repr=False)
+    """Each file's hash and its mark then, so that a second fingerprint reads only what changed."""
 
     @property
     def git(self) -> Git:

@@ -15,6 +15,7 @@ from verilane.workspace.conversion import (
 )
 from verilane.workspace.disk import Stamp
 from verilane.workspace.git import explained
+from verilane.workspace.index import Index
 from verilane.workspace.listing import changed_paths as changed_paths
 from verilane.workspace.names import some
 from verilane.workspace.objects import GITLINK, REGULAR, Entry, Objects
@@ -168,8 +169,8 @@ class Store(Objects):
             blobs = {path: oid for path, (mode, oid) in files.items() if mode != GITLINK}
             present = self.sizes(blobs.values())
             lacking = {path for path, oid in blobs.items() if oid not in present}
-            staged = Worktree(self.source).staged if lacking else {}
-            if needed := [path for path in lacking if path not in staged or not staged[path].sparse]:
+            staged = Index(self.source).rows if lacking else {}
+            if needed := [path for path in lacking if path not in staged or not staged[path][0].sparse]:
                 raise self.missing(some(needed))
             self._unfetched[tree] = lacking
         return self._unfetched[tree]

@@ -2,12 +2,13 @@
 
 import functools
 import os
-import re
-from dataclasses import dataclass
+import stat
+from collections.abc import Callable
+from operator import attrgetter
 
 from verilane.workspace.conversion import source_conversions
-from verilane.workspace.disk import Folder, Stamp, mode_of, record, stamp
-from verilane.workspace.git import split_paths
+from verilane.workspace.disk import Folder, Stamp, mode_of, record
+from verilane.workspace.index import Index
 from verilane.workspace.names import (
     folders_of,
     forbidden,
@@ -16,83 +17,90 @@ from verilane.workspace.names import (
     is_environment,
     parents,
 )
-from verilane.workspace.objects import FILE, GITLINK, REGULAR, SYMLINK, Entry, Objects
+from verilane.workspace.objects import EXECUTABLE, FILE, GITLINK, REGULAR, SYMLINK, Entry, Objects
 from verilane.workspace.reports import own_reports
-from verilane.workspace.source import Source, entries, ignored, is_checkout
+from verilane.workspace.source import Mark, Source, entries, ignored, is_checkout
 
-# `--debug` adds the stamp that git saw. Should its layout change, files are hashed instead.
-_ROW = re.compile(
-    r"(\S) (\d{6}) ([0-9a-f]+) (\d)\t([^\0]*)\0"
-    r"(?:  ctime: (\d+):(\d+)\n  mtime: (\d+):(\d+)\n.*\n.*\n  size: (\d+)\t.*\n)?"
+mark_of: Callable[[os.stat_result], Mark] = attrgetter(
+    "st_size", "st_mtime_ns", "st_ctime_ns", "st_mode", "st_ino"
 )
+_MODES = {stat.S_IFREG: FILE, stat.S_IFREG | stat.S_IXUSR: EXECUTABLE, stat.S_IFLNK | stat.S_IXUSR: SYMLINK}
 
 
-@dataclass(frozen=True)
-class Staged:
-    entry: Entry
-    stage: int
-    sparse: bool
-    stamp: Stamp | None
-    """Set when a file with this stamp is sure to hold `entry`."""
+def stamp_in(mark: Mark) -> Stamp:
+    return mark[:3]
 
 
 class Worktree:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, *, stamps: bool = True) -> None:
+        """Without the index's `stamps` it is made sooner, but `entries` reads every file."""
         self.source = source
         self.folder = Folder(source.root)
-        self.index = _read_index(source)
-        self.staged = {path: rows[0] for path, rows in self.index.items()}
+        self.index = Index(source, stamps=stamps, untracked=True)
         self.gitlinks = {
-            path: row.entry[1]
-            for path, row in self.staged.items()
-            if row.entry[0] == GITLINK and (row.sparse or self.folder.is_folder(path))
+            path: oid
+            for path, (oid, sparse) in self.index.gitlinks().items()
+            if sparse or self.folder.is_folder(path)
         }
-        self.files = {
-            path: status
-            for path in (*self.index, *self._untracked())
-            if (status := self.folder.status(path)) and mode_of(status)
-        }
+        tracked = self.index.paths()
+        self.marks = self._look(tracked + self._untracked(tracked))
+        """Of each file or link that is there."""
 
-    def unchanged(self) -> dict[str, str]:
-        """The blob of each file whose stamp is the one in the index."""
-        return {
-            path: row.entry[1]
-            for path, row in self.staged.items()
-            if path in self.files and row.stamp == stamp(self.files[path])
-        }
+    def _look(self, paths: list[str]) -> dict[str, Mark]:
+        """`Folder.status` for every file, twice in each run. So this loop does all that it can inline."""
+        marks, folder, real = {}, None, False
+        root = os.open(self.source.root, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for path in paths:
+                if (above := path.rpartition("/")[0]) != folder:
+                    folder, real = above, self.folder.is_folder(above)
+                try:
+                    mark = mark_of(os.lstat(path, dir_fd=root)) if real else None
+                except (FileNotFoundError, NotADirectoryError):
+                    continue
+                if mark and (stat.S_ISREG(mark[3]) or stat.S_ISLNK(mark[3])):
+                    marks[path] = mark
+        finally:
+            os.close(root)
+        return marks
 
     def entries(self, objects: Objects) -> dict[str, Entry]:
         """Every file as git would add it, and the files that a sparse checkout leaves out."""
-        blobs = self.unchanged()
-        unsure = {path: status for path, status in self.files.items() if path not in blobs}
-        previous = {path: self.staged[path].entry for path in unsure if path in self.staged}
+        staged = {path: rows[0] for path, rows in self.index.rows.items()}
+        found, blobs, files = {}, {}, {}
+        for path, mark in self.marks.items():
+            row = staged.get(path)
+            unchanged = row and row.stamp == stamp_in(mark)
+            if row and unchanged and row.entry[0] == _MODES.get(mark[3] & 0o170100):
+                found[path] = row.entry
+            elif (status := self.folder.status(path)) and mode_of(status):
+                files[path] = status
+                if row and unchanged:
+                    blobs[path] = row.entry[1]
+        unsure = {path: status for path, status in files.items() if path not in blobs}
+        previous = {path: staged[path].entry for path in files if path in staged}
         rules = functools.partial(source_conversions, self.source)
-        blobs |= record(objects, self.folder, unsure, previous, rules)
-        found = {
-            path: (recorded_mode(self.source, self.files[path], self._staged_mode(path)), oid)
-            for path, oid in blobs.items()
-        }
-        folders = folders_of(found)
-        for path, row in self.staged.items():
-            if row.sparse and path not in folders and found.keys().isdisjoint(parents(path)):
-                found.setdefault(path, row.entry)
+        for path, oid in (blobs | record(objects, self.folder, unsure, previous, rules)).items():
+            before = previous[path][0] if path in previous else None
+            found[path] = (recorded_mode(self.source, files[path], before), oid)
+        if sparse := {path: row.entry for path, row in staged.items() if row.sparse}:
+            folders = folders_of(found)
+            for path, entry in sparse.items():
+                if path not in folders and found.keys().isdisjoint(parents(path)):
+                    found.setdefault(path, entry)
         return found | {path: (GITLINK, oid) for path, oid in self.gitlinks.items()}
 
-    def _staged_mode(self, path: str) -> str | None:
-        return self.staged[path].entry[0] if path in self.staged else None
-
-    def _untracked(self) -> list[str]:
+    def _untracked(self, tracked: list[str]) -> list[str]:
         root, git = self.source.root, self.source.git
-        tracked_folders = folders_of(self.index)
+        tracked_folders = functools.cache(lambda: folders_of(tracked))
 
         @functools.cache
         def skipped(folder: str) -> bool:
             location = f"{root}/{folder}"
             tools = (is_environment, is_cache_folder, is_checkout)
-            return folder not in tracked_folders and any(test(location) for test in tools)
+            return any(test(location) for test in tools) and folder not in tracked_folders()
 
-        listed = split_paths(git("ls-files", "-z", "--others", "--exclude-standard"))
-        listed = [path for path in listed if not any(map(skipped, parents(path)))]
+        listed = [path for path in self.index.untracked if not any(map(skipped, parents(path)))]
         # Git stops at a nested repository, and lists it with a trailing slash.
         pending, nested = [path[:-1] for path in listed if path.endswith("/")], []
         while pending:
@@ -122,27 +130,3 @@ def recorded_mode(source: Source, status: os.stat_result, previous: str | None) 
     if not source.enabled("core.filemode", default=True):
         return previous if previous in REGULAR else FILE
     return mode
-
-
-def _read_index(source: Source) -> dict[str, list[Staged]]:
-    index = source.git_dir / "index"
-    written = index.stat().st_mtime_ns if index.exists() else 0
-    listing = ("ls-files", "-z", "--stage", "-t", "--debug")
-    # Git refreshes objects' timestamps when it expands a sparse index. Before 2.35 it cannot be stopped.
-    compact = source.git.attempt(*listing, "--sparse") if source.sparse_index else None
-    output = os.fsdecode(compact.stdout if compact and compact.exit_code == 0 else source.git(*listing))
-    rows: dict[str, list[Staged]] = {}
-    for tag, mode, oid, stage, path, *numbers in _ROW.findall(output):
-        if mode == "040000":
-            for line in split_paths(source.git("ls-tree", "-r", "-z", oid)):
-                about, _, name = line.partition("\t")
-                rows[path + name] = [Staged((about[:6], about.split()[2]), 0, True, None)]
-            continue
-        seen = None
-        if numbers[0]:
-            ctime, ctime_ns, mtime, mtime_ns, size = map(int, numbers)
-            seen = (size, mtime * 10**9 + mtime_ns, ctime * 10**9 + ctime_ns)
-        # A file changed in the very tick in which the index was written may have changed again.
-        trusted = seen if seen and seen[2] < written else None
-        rows.setdefault(path, []).append(Staged((mode, oid), int(stage), tag == "S", trusted))
-    return rows
