@@ -35,6 +35,7 @@ def flag_options(**values: Any) -> Options:
         error = invalid.errors()[0]
         name = str(error["loc"][0])
         problem = "it is empty" if error["type"] == "string_pattern_mismatch" else error["msg"].lower()
+        problem = problem.removeprefix("value error, ")
         raise UsageError(
             "bad_usage", f"Bad --{_FLAGS.get(name, name).replace('_', '-')}: {problem}."
         ) from None

@@ -27,6 +27,10 @@ class JudgeFlags:
     allow: flag.Allow = None
     deny: flag.Deny = None
     timeout: flag.Timeout = None
+    memory_limit: flag.MemoryLimit = None
+    process_limit: flag.ProcessLimit = None
+    output_limit: flag.OutputLimit = None
+    disk_limit: flag.DiskLimit = None
     sandbox: flag.Sandbox = None
     service: flag.Services = None
     check_env: flag.CheckEnv = None
@@ -45,6 +49,10 @@ class JudgeFlags:
             allow=self.allow,
             deny=self.deny,
             timeout=self.timeout,
+            memory_limit=self.memory_limit,
+            process_limit=self.process_limit,
+            output_limit=self.output_limit,
+            disk_limit=self.disk_limit,
             sandbox=self.sandbox and self.sandbox.value,
             services=self.service,
             check_env=self.check_env,

@@ -12,6 +12,7 @@ from verilane.cli.text import one_line
 from verilane.contracts import events
 from verilane.contracts.agent import Usage
 from verilane.contracts.comparison import Candidate
+from verilane.contracts.resources import stop_text
 from verilane.runs.compare.contest import Audience
 from verilane.runs.compare.entrant import total_tokens
 
@@ -157,6 +158,6 @@ def _activity(event: events.Event) -> str | None:
         case events.ModelRetry():
             return f"trying again in {event.wait_seconds:.0f} s: {event.reason}"
         case events.CommandFinished():
-            state = "timed out" if event.exit_code is None else f"exit {event.exit_code}"
+            state = stop_text(event.overrun) if event.exit_code is None else f"exit {event.exit_code}"
             return f"{event.kind} ({event.stage}): {one_line(event.command, 100)}  {state}"
     return None

@@ -30,6 +30,18 @@ Timeout = Annotated[
     float | None,
     Option("--timeout", metavar="SECONDS", help="Limit for each command and for the agent. Default: 1800."),
 ]
+MemoryLimit = Annotated[
+    str | None, Option("--memory-limit", metavar="SIZE", help="For each command. Default: 80% of memory.")
+]
+ProcessLimit = Annotated[
+    int | None, Option("--process-limit", metavar="N", help="For each command. Default: 4096.")
+]
+OutputLimit = Annotated[
+    str | None, Option("--output-limit", metavar="SIZE", help="For each command. Default: 4G.")
+]
+DiskLimit = Annotated[
+    str | None, Option("--disk-limit", metavar="SIZE", help="For each command. Default: all but 1G.")
+]
 Sandbox = Annotated[SandboxName | None, Option("--sandbox", help="Default: auto, the first that is proven.")]
 Services = Annotated[_Many, Option("--service", metavar="HOST:PORT", help="Let checks reach it. Repeatable.")]
 CheckEnv = Annotated[

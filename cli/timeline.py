@@ -5,6 +5,7 @@ from verilane.cli.text import one_line
 from verilane.contracts import events as ev
 from verilane.contracts.agent import Usage
 from verilane.contracts.history import Replayed
+from verilane.contracts.resources import stop_text
 from verilane.runs.replay import Log
 
 
@@ -39,7 +40,7 @@ def _of_run(event: ev.Event) -> str:
         case ev.CommandStarted():
             return f"{event.kind} ({event.stage}): {event.command}"
         case ev.CommandFinished():
-            ending = "timed out" if event.exit_code is None else f"exit {event.exit_code}"
+            ending = stop_text(event.overrun) if event.exit_code is None else f"exit {event.exit_code}"
             tests = f", {event.tests_passed} passed, {event.tests_failed} failed"
             return f"{event.kind} ({event.stage}): {ending}" + tests * bool(
                 event.tests_passed + event.tests_failed

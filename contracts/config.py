@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, StringConstraints
 from verilane.contracts.base import Record, Strict, Text
 from verilane.contracts.own_runtimes import OwnRuntime
 from verilane.contracts.providers import ProviderRow
+from verilane.contracts.resources import Size
 from verilane.contracts.sandbox import SandboxChoice, Service
 
 
@@ -49,6 +50,10 @@ class Options(ProjectConfig):
     hidden_tests: _Line | None = None
     baseline_cache: bool | None = None
     keep_workspace: bool | None = None
+    memory_limit: Size | None = None
+    process_limit: _Count | None = None
+    output_limit: Size | None = None
+    disk_limit: Size | None = None
     repair: Annotated[int, Field(ge=0, le=20)] | None = None
     max_seconds: _Amount | None = None
     max_cost: _Amount | None = None
@@ -90,6 +95,11 @@ class Settings(Record):
     baseline_cache: bool = True
     keep_workspace: bool = False
     timeout: float = 1800
+    memory_limit: int | None = None
+    """Null, here and in the next three, leaves it to the machine."""
+    process_limit: int | None = None
+    output_limit: int | None = None
+    disk_limit: int | None = None
     sandbox: SandboxChoice = "auto"
     services: list[Service] = []
     check_env: list[Text] = []

@@ -10,6 +10,7 @@ from verilane.contracts.agent import Outcome, Usage
 from verilane.contracts.approvals import Permission
 from verilane.contracts.base import SCHEMA_VERSION, Record, Text
 from verilane.contracts.findings import Finding
+from verilane.contracts.resources import Overrun
 from verilane.contracts.result import Approval, Attempt
 from verilane.contracts.sandbox import SandboxReport
 from verilane.contracts.verdicts import Verdict
@@ -163,7 +164,8 @@ class CommandFinished(_Event):
     stage: Stage
     command: Text
     exit_code: int | None
-    """Null when the command ran out of time."""
+    """Null when the command ran out of time, or was stopped at another limit."""
+    overrun: Overrun | None = None
     seconds: float
     tests_passed: int = 0
     tests_failed: int = 0

@@ -4,6 +4,7 @@ from typing import Literal
 
 from verilane.contracts.base import SCHEMA_VERSION, Record, Text
 from verilane.contracts.events import Stage
+from verilane.contracts.resources import Overrun
 
 
 class Execution(Record):
@@ -12,7 +13,8 @@ class Execution(Record):
     command: Text
     cwd: Text
     exit_code: int | None
-    """Null when the command ran out of time."""
+    """Null when the command ran out of time, or was stopped at another limit."""
+    overrun: Overrun | None = None
     seconds: float
     attempt: int | None = None
     """Which of a run's attempts it was run for, from 1."""

@@ -14,6 +14,10 @@ class BoundedOutput:
     def truncated(self) -> bool:
         return self._seen > self._limit
 
+    @property
+    def seen(self) -> int:
+        return self._seen
+
     def add(self, chunk: bytes) -> None:
         self._seen += len(chunk)
         room = self._limit // 2 - len(self._head)

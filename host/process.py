@@ -24,7 +24,9 @@ import anyio
 import anyio.lowlevel
 
 import verilane
+from verilane.contracts.resources import Overrun
 from verilane.host._output import BoundedOutput
+from verilane.host.resources import Limits
 
 _CHUNK = 65536
 _LIMIT = 1_000_000
@@ -55,19 +57,29 @@ class Command:
 @dataclass(frozen=True)
 class Completed:
     exit_code: int | None
-    """None when a deadline stopped it, 128+N for signal N, 127 or 126 when it could not start."""
+    """None when a deadline or a limit stopped it, 128+N for signal N, 127 or 126 when it could not start."""
     timed_out: Literal["total", "idle"] | None
     stdout: bytes
     stderr: bytes
     truncated: bool
     seconds: float
+    overrun: Overrun | None = None
 
 
 class Process:
     """A running command. Made by `spawn`."""
 
-    def __init__(self, command: Command, *, merge_stderr: bool = False, limit: int = _LIMIT) -> None:
-        request = _request(command)
+    def __init__(
+        self,
+        command: Command,
+        *,
+        merge_stderr: bool = False,
+        limit: int = _LIMIT,
+        limits: Limits | None = None,
+    ) -> None:
+        request = _request(command, limits)
+        self._exceeded = ""
+        self._most_output = limits.output if limits else math.inf
         self._control, theirs = socket.socketpair()
         with theirs:
             try:
@@ -173,6 +185,7 @@ class Process:
                             self._add_stderr(chunk)
                         else:
                             child += chunk
+            child, self._exceeded = child[:8], child[8:].decode()
             if self._supervisor.wait() < 0 and child:  # Someone killed the supervisor. Do what we can.
                 with suppress(OSError):
                     os.killpg(int.from_bytes(child), signal.SIGKILL)
@@ -187,6 +200,9 @@ class Process:
         self._last_output = time.monotonic()
         with self._stderr_lock:
             self._stderr.add(chunk)
+        if self._stderr.seen > self._most_output:
+            with suppress(OSError):
+                self._control.shutdown(socket.SHUT_WR)
 
     async def _stop(self) -> None:
         with suppress(OSError):
@@ -219,8 +235,9 @@ async def run(
     idle_timeout: float | None = None,
     merge_stderr: bool = False,
     limit: int = _LIMIT,
+    limits: Limits | None = None,
 ) -> Completed:
-    """Run a command to its end or to a deadline. Of each stream, the head and the tail are kept."""
+    """Run a command to its end, a deadline or one of `limits`. Each stream's head and tail are kept."""
     started = time.monotonic()
     output = BoundedOutput(limit)
     exit_code: int | None = None
@@ -230,9 +247,14 @@ async def run(
         await process.send(stdin)
         await process.close_stdin()
 
+    def flooded() -> bool:
+        return output.seen + process._stderr.seen > process._most_output
+
     async def collect() -> None:
         while chunk := await process.receive():
             output.add(chunk)
+            if flooded():
+                await process._stop()
 
     async def enforce_deadlines() -> None:
         nonlocal timed_out
@@ -245,7 +267,7 @@ async def run(
         timed_out = "total" if total <= idle else "idle"
         tasks.cancel_scope.cancel()
 
-    async with _running(Process(command, merge_stderr=merge_stderr, limit=limit)) as process:
+    async with _running(Process(command, merge_stderr=merge_stderr, limit=limit, limits=limits)) as process:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(feed)
             tasks.start_soon(enforce_deadlines)
@@ -255,9 +277,13 @@ async def run(
         if exit_code is None:
             await process._stop()
             await collect()
+    overrun = None
+    if name := process._exceeded or "output" * flooded():
+        overrun = Overrun.model_validate({"resource": name, "allowed": getattr(limits, name)})
     return Completed(
-        exit_code=exit_code,
-        timed_out=timed_out if exit_code is None else None,
+        exit_code=None if overrun else exit_code,
+        overrun=overrun,
+        timed_out=timed_out if exit_code is None and not overrun else None,
         stdout=bytes(output),
         stderr=process.stderr,
         truncated=output.truncated or process._stderr.truncated,
@@ -307,11 +333,12 @@ async def _running(process: Process) -> AsyncIterator[Process]:
             process._release()
 
 
-def _request(command: Command) -> bytes:
+def _request(command: Command, limits: Limits | None) -> bytes:
     jail = command.jail or Jail("plain", {})
     request: dict[str, object] = {
         **jail.settings,
         "kind": jail.kind,
+        "limits": limits and vars(limits),
         "argv": [os.fspath(argument) for argument in command.argv],
         "cwd": os.path.abspath(command.cwd),
         "env": {name: os.fspath(value) for name, value in command.env.items()},

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 
-from verilane.contracts.config import Step
+from verilane.contracts.config import Settings, Step
 from verilane.contracts.errors import VerilaneError
 from verilane.contracts.sandbox import Service
 from verilane.host import variables
@@ -16,6 +16,7 @@ from verilane.host.files import entries
 from verilane.host.installs import lend_pip, make_spare_virtualenv
 from verilane.host.named import Mention, bare_words, mentions, relocated
 from verilane.host.process import Command
+from verilane.host.resources import Limits, limits_for
 from verilane.host.tool_settings import furnish_home, go_modules, network_settings
 from verilane.host.toolchains import Home, find_toolchains, follow_programs
 
@@ -148,6 +149,10 @@ class Sandbox:
         )
         complete = {**self.variables(cwd, access), **env}
         return self.backend.confine(Command(argv=list(argv), cwd=self.root / cwd, env=complete), policy)
+
+    def limits(self, settings: Settings) -> Limits:
+        """For a command that is about to start here."""
+        return limits_for(settings, [self.scratch, self.tree])
 
     def relocated(self, line: str) -> str:
         """One of the `steps`, with the virtualenvs that it names by path replaced by their twins."""

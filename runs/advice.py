@@ -18,6 +18,7 @@ _BY_VERDICT = {
 }
 _BY_REASON = {
     "checks_timed_out": "If the check is merely slow, raise --timeout. Its output is in {logs}.",
+    "checks_over_limit": "Look for a runaway test, or raise the limit named above. The output is in {logs}.",
     "path_denied": "Read `verilane diff {id}`. If these paths are fine, change --allow, --deny or --forbid.",
     "patch_does_not_apply": "Name the commit that it was made for with --base, or make the patch again.",
     "source_changed": "Look at your repository with `git status` before you run anything in it.",

@@ -13,7 +13,7 @@ from verilane.runs.plan import Site, hidden_folder
 from verilane.workspace.store import Base
 
 _NEVER = {"sandbox": "--sandbox", "services": "--service", "check_env": "--check-env"}
-# These read the user's files, get the network, or forgive a failure.
+# These read the user's files, get the network, forgive a failure, or take more of the machine.
 _IF_OWN = {
     "setup": "--setup",
     "carry": "carry:",
@@ -22,6 +22,10 @@ _IF_OWN = {
     "allow_preexisting": "--allow-preexisting",
     "retry_flaky": "--retry-flaky",
     "timeout": "--timeout",
+    "memory_limit": "--memory-limit",
+    "process_limit": "--process-limit",
+    "output_limit": "--output-limit",
+    "disk_limit": "--disk-limit",
 }
 
 

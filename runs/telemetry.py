@@ -152,7 +152,8 @@ class _Trace:
                     "verilane.tests.failed": event.tests_failed,
                 }
                 failed = event.exit_code != 0 and (event.kind == "setup" or event.stage in _MEANT_TO_PASS)
-                error = "timeout" if event.exit_code is None else f"{event.kind}_failed"
+                stop = "over_limit" if event.overrun else "timeout"
+                error = stop if event.exit_code is None else f"{event.kind}_failed"
                 ran.close(self._now, facts, error if failed else None)
             case ev.FindingRaised(finding=finding):
                 facts = {

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 
 from verilane import __version__
 from verilane.contracts.findings import Finding
+from verilane.contracts.resources import Overrun
 from verilane.host.places import cache_dir
 from verilane.host.relocation import Moves
 from verilane.host.variables import plain_variables
@@ -37,6 +38,7 @@ class Reference:
     rewritten: list[str] = field(default_factory=list)
     touched: list[str] = field(default_factory=list)
     unstartable: Finding | None = None
+    overrun: Overrun | None = None
 
     @property
     def green(self) -> bool:
@@ -102,6 +104,7 @@ def _reference(seen: Observation) -> Reference:
         list(seen.rewritten),
         list(seen.touched),
         cannot_start(seen.execution),
+        seen.execution.overrun,
     )
 
 
@@ -111,6 +114,7 @@ def _key(job: Job, lenient: bool) -> str:
         job.base.commit,
         lenient,
         job.settings.model_dump(mode="json", include={"checks", "setup", "carry", "junit", "timeout"}),
+        [getattr(job.settings, f"{name}_limit") for name in ("memory", "process", "output", "disk")],
         dict(job.check_env),
         job.backend.report.backend,
         str(job.project.source),

@@ -76,6 +76,7 @@ class Bench:
                     else _TREES.get(self.stage, "the patched tree")
                 )
                 message = f"Setup `{step.command}` {ending(execution)} on {where}."
+                message += f" {execution.overrun.remedy}" if execution.overrun else ""
                 return Finding(code="setup_failed", severity=Severity.ERROR, message=message)
         if self.job.settings.setup:
             self.rewritten_by_setup = modified_files(self.job.store, self.sandbox.tree, self.tree)
@@ -167,7 +168,8 @@ class Bench:
         command = self.sandbox.command(
             _shell(self.sandbox.relocated(line)), cwd=step.cwd, access=access, env=env
         )
-        done = await process.run(command, timeout=job.settings.timeout, merge_stderr=True)
+        limits = self.sandbox.limits(job.settings)
+        done = await process.run(command, timeout=job.settings.timeout, merge_stderr=True, limits=limits)
         output = job.secrets.redact((done.stdout + done.stderr).decode("utf-8", "replace"))
         log = job.log_dir / f"{len(job.executions) + 1:02}-{stage}-{kind}.log"
         log.write_text(output, encoding="utf-8")
@@ -177,6 +179,7 @@ class Bench:
             command=step.command,
             cwd=step.cwd,
             exit_code=done.exit_code,
+            overrun=done.overrun,
             seconds=round(done.seconds, 3),
             log=f"{log.parent.name}/{log.name}",
             tail="\n".join(output.rstrip()[-_TAIL_CHARS:].split("\n")[-_TAIL_LINES:]),
@@ -215,6 +218,8 @@ async def open_bench(job: Job, stage: Stage, tree: str) -> AsyncIterator[Bench]:
 
 
 def ending(execution: Execution) -> str:
+    if execution.overrun:
+        return f"{execution.overrun.what}, and was stopped"
     if execution.exit_code is None:
         return f"ran out of time after {execution.seconds:.0f} s"
     return f"ended with exit code {execution.exit_code}"

@@ -14,6 +14,8 @@ from verilane.verify.sealing.trees import Seal
 def fixed_by(result: Grade) -> list[str]:
     """The base's failing tests that pass in `result`, or the check itself if it went from red to green."""
     base = result.base
+    if base.overrun:
+        return []
     if result.changes.fixed:
         return [each for each in result.changes.fixed if each not in result.flaky]
     was_red = base.exit_code != 0 and not base.unstartable and not base.report.ids("failed")
@@ -34,6 +36,8 @@ async def new_tests(job: Job, seal: Seal, own: Mapping[int, Grade]) -> list[str]
             if cases is None:
                 continue
             seen = await bench.check(result.seen.step, Plan(lenient=bool(cases), only=cases))
+            if seen.execution.overrun:
+                continue
             failed = set(seen.report.ids("failed")) - set(result.base.report.ids("failed"))
             unloaded = [
                 case for case in seen.report.cases.values() if case.kind == "load" and case.id in failed

@@ -1,10 +1,11 @@
 """Run one check on a tree that holds the patch's code, and say what that run proves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from verilane.contracts.config import Step
 from verilane.contracts.findings import Finding, Severity
+from verilane.contracts.verification import Execution
 from verilane.verify.baseline import Reference
 from verilane.verify.bench import Bench, Observation, ending
 from verilane.verify.comparison import Comparison, compare, covered
@@ -13,6 +14,11 @@ from verilane.verify.reporters.rig import Plan
 from verilane.workspace.names import some
 
 _NO_BASE = Reference(None, Report())
+_EXPOSING = {
+    "sealed": "With the base's tests and settings",
+    "canary": "With a planted failure",
+    "hidden": "With the hidden tests",
+}
 
 
 @dataclass
@@ -88,7 +94,9 @@ def _graded(seen: Observation, base: Reference | None, lenient: bool) -> Grade:
 def _failure(seen: Observation, base: Reference, changes: Comparison, lenient: bool) -> Finding | None:
     execution, old = seen.execution, changes.still_failing
     code, message = "checks_failed", f"`{execution.command}` {ending(execution)}."
-    if execution.exit_code is None:
+    if execution.overrun:
+        code, message = "checks_over_limit", f"{message} {execution.overrun.remedy}"
+    elif execution.exit_code is None:
         code = "checks_timed_out"
     elif changes.broken and lenient:
         message = f"`{execution.command}` has failures that the base does not have."
@@ -116,6 +124,9 @@ def doubts(result: Grade, *, lenient: bool) -> Iterator[Finding]:
     command, old = result.command, result.changes.still_failing
     if reason := result.hollow:
         yield review("evidence_missing", f"`{command}` {reason}. Its exit code proves nothing.")
+    if stop := result.base.overrun:
+        message = f"On the base, `{command}` {stop.what}, and was stopped. That run is no evidence."
+        yield note("base_over_limit", f"{message} {stop.remedy}")
     if old and lenient:
         yield note(
             "preexisting_failures", f"`{command}`: accepted because the base fails them too: {some(old)}."
@@ -135,6 +146,14 @@ def doubts(result: Grade, *, lenient: bool) -> Iterator[Finding]:
     if result.retries:
         which = f" Flaky: {some(result.flaky)}." if result.flaky else ""
         yield note("check_retried", f"`{command}` passed only on retry {result.retries}.{which}")
+
+
+def overruns(executions: Iterable[Execution]) -> Iterator[Finding]:
+    """A run that was meant to expose the patch has cleared it of nothing if it was stopped."""
+    for each in executions:
+        if each.overrun and each.stage in _EXPOSING:
+            message = f"{_EXPOSING[each.stage]}, `{each.command}` {each.overrun.what}, and was stopped."
+            yield review("checks_over_limit", f"{message} {each.overrun.remedy}")
 
 
 def lost_tests(result: Grade, severity: Severity, why: str) -> Iterator[Finding]:

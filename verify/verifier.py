@@ -8,7 +8,7 @@ from verilane.verify import canary, rewrites
 from verilane.verify.baseline import Baseline, baseline_of
 from verilane.verify.bench import Bench, open_bench
 from verilane.verify.evidence import fixed_by, new_tests
-from verilane.verify.grading import Grade, doubts, grade, lost_tests, note, regrade, review
+from verilane.verify.grading import Grade, doubts, grade, lost_tests, note, overruns, regrade, review
 from verilane.verify.hidden import run_hidden
 from verilane.verify.job import Job
 from verilane.verify.proof import Proof, check_result
@@ -27,7 +27,9 @@ async def try_base(job: Job) -> list[Finding]:
 
 async def verify_patch(job: Job, candidate: Candidate) -> Proof:
     verification = _Verification(job, candidate, await baseline_of(job))
+    earlier = len(job.executions)
     await verification.run()
+    verification.proof.findings += dict.fromkeys(overruns(job.executions[earlier:]))
     return verification.proof
 
 
@@ -142,9 +144,11 @@ class _Verification:
                 and not result.hollow
                 and self.proof.checks[check].canary != "survived"
             ):
+                earlier = len(self.job.executions)
                 flight = await canary.fly(bench, check, result, parts)
                 self._report(flight.findings)
-                if flight.state:
+                stopped = any(overruns(self.job.executions[earlier:]))
+                if flight.state and not (stopped and flight.state == "caught"):
                     self.proof.mark(check, canary=flight.state)
 
     async def _weigh_evidence(self, parts: Seal) -> None:

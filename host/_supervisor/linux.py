@@ -11,6 +11,7 @@ PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
+_OOM_SCORE = 500
 
 # Landlock's rights over files, and its scopes.
 EXECUTE, WRITE_FILE, READ_FILE, READ_DIR = 1, 2, 4, 8
@@ -33,6 +34,32 @@ def libc(name: str, *arguments: Argument) -> int:
 
 def prctl(option: int, value: int) -> None:
     libc("prctl", option, value, 0, 0, 0)
+
+
+def read(path: str) -> bytes:
+    """A file of /proc, or nothing if it has gone."""
+    try:
+        with open(path, "rb", buffering=0) as stream:
+            return stream.readall()
+    except OSError:
+        return b""
+
+
+def give_way(threads: int) -> None:
+    """For what is too quick for a watch: be the first to go when memory is out, and leave others threads."""
+    try:
+        if int(read("/proc/self/oom_score_adj")) < _OOM_SCORE:
+            with open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
+                score.write(b"%d" % _OOM_SCORE)
+    except (OSError, ValueError):
+        pass
+    if os.getuid() and (load := read("/proc/loadavg")):  # The kernel exempts root.
+        import resource
+
+        # This counts all of the user's threads. There is room above our limit, so that the watch names it.
+        most = int(load.split()[3].partition(b"/")[2]) + threads * 5 // 4
+        soft, hard = (most if n < 0 else min(n, most) for n in resource.getrlimit(resource.RLIMIT_NPROC))
+        resource.setrlimit(resource.RLIMIT_NPROC, (soft, hard))
 
 
 def drop_capabilities() -> None:

@@ -1,7 +1,8 @@
 """Start one command, and leave only when it and all that it started are dead.
 
-The control socket brings the request, and takes back the command's process id. When it ends, because
-Verilane closed it or died, the command is killed. The exit code is the command's.
+The control socket brings the request, and takes back the command's process id, and then the name of a
+limit if one stopped it. When the socket ends, because Verilane closed it or died, the command is killed.
+The exit code is the command's.
 """
 
 from __future__ import annotations
@@ -9,15 +10,18 @@ from __future__ import annotations
 import marshal
 import os
 import select
-import signal
 import sys
 
 from verilane.host._supervisor import linux
 from verilane.host._supervisor.launch import Launch
+from verilane.host._supervisor.watch import Watch
 
 TYPE_CHECKING = False  # Importing `typing` would slow every command's start.
 if TYPE_CHECKING:
+    import signal
     from typing import Any, NoReturn
+else:
+    import _signal as signal  # Without the wrapper, which imports `enum`.
 
 _KILLED = 128 + signal.SIGKILL
 
@@ -47,15 +51,16 @@ def _supervise(control: int, request: dict[str, Any]) -> int:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
+    watch = request["limits"] and Watch(request["limits"], own_mounts=request["kind"] == "bwrap")
     child = os.fork()
     if child == 0:
-        _become(launch)
+        _become(launch, request["limits"])
     try:
         os.write(control, child.to_bytes(8))
         # Held open here, the command's input would take writes after the command has closed it.
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         launch.attend()
-        return _wait(child, control, wake)
+        return _wait(child, control, wake, watch)
     finally:
         _sweep(child)
 
@@ -72,7 +77,7 @@ def _launch_for(request: dict[str, Any]) -> Launch:
     return Launch(request)
 
 
-def _become(launch: Launch) -> NoReturn:
+def _become(launch: Launch, limits: dict[str, Any] | None) -> NoReturn:
     code, doing = 126, "set up the sandbox"
     try:
         signal.set_wakeup_fd(-1)
@@ -82,6 +87,8 @@ def _become(launch: Launch) -> NoReturn:
         os.setpgid(0, 0)
         if sys.platform == "linux":
             linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
+            if limits:
+                linux.give_way(limits["threads"])
         launch.confine()
         doing = f"enter {launch.cwd}"
         os.chdir(launch.cwd)
@@ -97,7 +104,7 @@ def _become(launch: Launch) -> NoReturn:
         os._exit(code)
 
 
-def _wait(child: int, control: int, wake: int) -> int:
+def _wait(child: int, control: int, wake: int, watch: Watch | None) -> int:
     poller = select.poll()
     poller.register(control, select.POLLIN)
     poller.register(wake, select.POLLIN)
@@ -109,10 +116,12 @@ def _wait(child: int, control: int, wake: int) -> int:
             return code if code >= 0 else 128 - code
         if stop:
             return _KILLED
+        if watch and not watch.seconds_left and (over := watch.look()):
+            os.write(control, over.encode())
+            return _KILLED
         if pid == 0:
-            stop = any(
-                fd == control or set(os.read(wake, 512)) != {signal.SIGCHLD} for fd, _ in poller.poll()
-            )
+            ready = poller.poll(1000 * watch.seconds_left if watch else None)
+            stop = any(fd == control or set(os.read(wake, 512)) != {signal.SIGCHLD} for fd, _ in ready)
 
 
 def _kill(target: int) -> bool:
@@ -149,23 +158,16 @@ def _sweep(child: int) -> None:
 
 def _children() -> list[int]:
     me = os.getpid()
-    found = [int(pid) for pid in _read(f"/proc/{me}/task/{me}/children").split()]
+    found = [int(pid) for pid in linux.read(f"/proc/{me}/task/{me}/children").split()]
     return (
         found
         or [  # Not every kernel has that file.
             int(name)
             for name in os.listdir("/proc")
-            if name.isdigit() and _read(f"/proc/{name}/stat").rpartition(b")")[2].split()[1:2] == [b"%d" % me]
+            if name.isdigit()
+            and linux.read(f"/proc/{name}/stat").rpartition(b")")[2].split()[1:2] == [b"%d" % me]
         ]
     )
-
-
-def _read(path: str) -> bytes:
-    try:
-        with open(path, "rb") as stream:
-            return stream.read()
-    except OSError:
-        return b""
 
 
 def _family(child: int) -> set[int]:

@@ -44,6 +44,7 @@ _NETWORK_LOOKUPS = (
 )
 _KEYCHAIN_LOOKUPS = ("SecurityServer", "securityd.xpc", "security.agent")
 _GAPS = [
+    "Checks have no limit on memory or processes.",
     "This backend has not been run on a Mac by its makers. The probe is the only evidence for it.",
     "The names and sizes of files outside the sandbox can be seen.",
     "A daemon that leaves its process group and loses its parent outlives the command.",

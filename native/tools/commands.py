@@ -5,6 +5,7 @@ import shutil
 from pydantic import Field
 
 from verilane.contracts.config import Step
+from verilane.contracts.verification import Execution
 from verilane.host import process
 from verilane.native.tools.base import Result, Tool, clip
 from verilane.native.tools.errors import ToolError
@@ -12,8 +13,10 @@ from verilane.native.tools.kit import Kit
 from verilane.policy.permissions import Decision, strictest
 
 
-def _ending(exit_code: int | None) -> str:
-    return "ran out of time" if exit_code is None else f"exit code {exit_code}"
+def _ending(done: Execution | process.Completed) -> str:
+    if done.overrun:
+        return f"{done.overrun.what}, and was stopped"
+    return "ran out of time" if done.exit_code is None else f"exit code {done.exit_code}"
 
 
 class RunCheck(Tool):
@@ -36,7 +39,7 @@ class RunCheck(Tool):
         for step in steps:
             execution = await kit.desk.run_check(step)
             passed &= execution.passed
-            verdict = "passed" if execution.passed else f"failed ({_ending(execution.exit_code)})"
+            verdict = "passed" if execution.passed else f"failed ({_ending(execution)})"
             room = min(kit.limit // len(steps) - 200, 600 if execution.passed else kit.limit)
             tail = clip(kit.desk.secrets.redact(execution.tail), max(room, 200))
             reports.append(f"`{step.command}` {verdict}.\n{tail}".strip())
@@ -68,9 +71,10 @@ class RunCommand(Tool):
     async def run(self, kit: Kit) -> Result:
         shell = shutil.which("bash", path="/usr/bin:/bin") or "/bin/sh"
         command = kit.desk.sandbox.command([shell, "-c", "--", self.command])
-        done = await process.run(command, timeout=self.timeout, merge_stderr=True)
+        limits = kit.desk.sandbox.limits(kit.desk.settings)
+        done = await process.run(command, timeout=self.timeout, merge_stderr=True, limits=limits)
         output = (done.stdout + done.stderr).decode("utf-8", "replace").rstrip()
-        return Result(f"{output}\n[{_ending(done.exit_code)}]".lstrip("\n"), ok=done.exit_code == 0)
+        return Result(f"{output}\n[{_ending(done)}]".lstrip("\n"), ok=done.exit_code == 0)
 
 
 class GiveUp(Tool):

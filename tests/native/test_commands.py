@@ -96,3 +96,8 @@ async def test_a_permitted_command_is_still_confined(make_repo, backend, tmp_pat
     assert [result.is_error for result in results] == [False, True, True, True, True]
     assert "create_connection" in results[1].text
     assert repo.read(".venv/lib/mine.py") == "mine\n"
+
+
+async def test_a_command_has_the_limits_of_a_check(office):
+    (result,) = await office.use(command("seq 1000000"), permit=["execute"], output_limit=10**6)
+    assert result.is_error and result.text.endswith("[printed more than 1 MB, and was stopped]")

@@ -93,3 +93,30 @@ def test_variables():
     with pytest.raises(UsageError) as caught:
         passed_variables(["KEY=hunter2"], "codex", environ)
     assert "hunter2" not in caught.value.message
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("500M", 5 * 10**8),
+        ("1.5 GB", 15 * 10**8),
+        ("8GiB", 2**33),
+        ("2t", 2 * 10**12),
+        ("2000000", 2 * 10**6),
+    ],
+)
+def test_a_size_is_written_with_its_unit(text, size):
+    user = load_model(f"memory_limit: {text}".encode(), UserConfig, "config.yaml")
+    assert merge_settings(Options(), ProjectConfig(), user, ".").memory_limit == size
+
+
+@pytest.mark.parametrize("text", ["512", "0G", "-1G", "lots", "1e9", "[1G]", "4 GiBs"])
+def test_what_is_no_size_is_refused(text):
+    with pytest.raises(UsageError, match="line 1: `disk_limit`: give a size"):
+        load_model(f"disk_limit: {text}".encode(), UserConfig, "config.yaml")
+
+
+@pytest.mark.parametrize("name", ["memory_limit", "process_limit", "output_limit", "disk_limit"])
+def test_a_repository_has_no_say_in_the_limits(name):
+    with pytest.raises(UsageError, match=f"unknown setting `{name}`"):
+        load(f"{name}: 9000000000")
