@@ -73,7 +73,7 @@ class Watch:
 
     def _over_memory(self, family: dict[int, bytes]) -> bool:
         """Only pages that the kernel cannot drop count, and a shared one counts once."""
-        limit = self._limits["memory"]
+        limit: int = self._limits["memory"]
         files = _in_memory_files(list(family)[1]) if self._own_mounts and len(family) > 1 else 0
         if files + sum(sum(_resident(status)) for status in family.values()) <= limit:
             return False
