@@ -7,7 +7,7 @@ from verilane.cli.engine import print_json
 from verilane.cli.screen import Screen
 from verilane.cli.timeline import print_timeline
 from verilane.contracts.request import Request
-from verilane.runs.history import load_record
+from verilane.runs.history import has_begun, load_record
 from verilane.runs.replay import load_log, replay
 from verilane.runs.shelves import is_running
 
@@ -31,5 +31,7 @@ def show_unfinished(bundle: Path, as_json: bool) -> None:
         screen.quote(request.task.text, 10)
     print_timeline(screen, log, so_far, last=_LAST_EVENTS)
     if state == "killed":
-        step = f"`verilane resume {name}` goes on with it." if request.task else "Run `verilane gate` again."
+        step = f"Run `verilane {request.kind}` again."
+        if request.task and has_begun(bundle, request):
+            step = f"`verilane resume {name}` goes on with it."
         screen.line(("Next: ", "bold"), step)

@@ -42,6 +42,8 @@ class Request(Record):
     """For a fork: the last event of `parent_run` that it builds on."""
     needs_evidence: bool = False
     """For a recheck: the patch had a task to do."""
+    expected_files: list[Text] = []
+    """For an eval's trial, and what is made from it: globs that the patch must each touch."""
     in_place: bool = False
     """The patch was taken from the repository's own commits or files, so there is nothing to apply."""
     group: str | None = None

@@ -1,6 +1,12 @@
 """Take a run's patch into the user's working tree."""
 
+import fcntl
+import os
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
+
+import anyio
 
 from verilane.contracts.config import Options, Settings
 from verilane.contracts.errors import UsageError
@@ -14,6 +20,7 @@ from verilane.runs.history import StoredRun, is_own
 from verilane.runs.inheritance import inherited
 from verilane.runs.integrity import confirm_files
 from verilane.runs.plan import Caller, Site, open_site
+from verilane.runs.shelves import repository_around
 from verilane.workspace.branching import STAND_IN, commit_to_branch, has_identity, require_free_branch
 from verilane.workspace.intake import take_patch
 from verilane.workspace.landing import merge, restore_base, write_to_source
@@ -22,6 +29,7 @@ from verilane.workspace.store import Base, changed_paths
 _LEFT_OUT = (
     "The run began with uncommitted work, which a branch leaves out. If the patch needs it, commit it."
 )
+_TURN_SECONDS = 10
 _NO_IDENTITY = f"git has no user.name and user.email here, so the commit's author is {STAND_IN[0]}."
 
 
@@ -44,12 +52,44 @@ async def apply_run(
 
     For a branch, the present tree is HEAD's, so that no uncommitted work of the user's gets into it.
     """
-    result, request = run.result, run.request
-    _refuse_unfit(result, force)
+    _refuse_unfit(run.result, force)
     confirm_files(run)
     # The repository, the verdict and the approval in someone else's bundle are only their word.
     own = is_own(run.path)
-    with open_site(Path(request.source) if own else caller.directory) as site:
+    place = Path(run.request.source) if own else caller.directory
+    async with _our_turn(place):
+        return await _apply(run, caller, place, own=own, force=force, branch=branch)
+
+
+@asynccontextmanager
+async def _our_turn(place: Path) -> AsyncIterator[None]:
+    """One `apply` at a time in a working tree, or each would judge a tree that lacks the other's patch."""
+    with ExitStack() as held:
+        # A folder that is gone is explained when it is opened as a repository, and NFS cannot lock one.
+        with suppress(OSError), anyio.move_on_after(_TURN_SECONDS) as waiting:
+            root = os.open(repository_around(place) or place, os.O_RDONLY | os.O_DIRECTORY)
+            held.callback(os.close, root)
+            while not _take(root):
+                await anyio.sleep(0.05)
+        if waiting.cancelled_caught:
+            message = f"Another `apply` is at work in {place}, so nothing was changed. Try again after it."
+            raise UsageError("apply_active", message)
+        yield
+
+
+def _take(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+async def _apply(
+    run: StoredRun, caller: Caller, place: Path, *, own: bool, force: bool, branch: str | None
+) -> Applied:
+    result, request = run.result, run.request
+    with open_site(place) as site:
         report = Applied(run_id=result.run_id, source=str(site.source.root), status="applied", branch=branch)
         store = site.store
         if branch is not None:

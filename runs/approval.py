@@ -2,12 +2,14 @@
 
 import fcntl
 import getpass
+import hashlib
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Literal
 
 from verilane.contracts.errors import UsageError
@@ -17,7 +19,7 @@ from verilane.contracts.result import Approval, RunResult
 from verilane.contracts.session import Session
 from verilane.contracts.verdicts import Verdict
 from verilane.runs.advice import advised
-from verilane.runs.bundle import replace_file
+from verilane.runs.bundle import repair, replace_file
 from verilane.runs.history import StoredRun, load_record, open_run
 from verilane.runs.seal import digests_of, edited_files
 
@@ -79,7 +81,7 @@ def other_patch(accept: Collection[str], digest: str) -> Finding:
 def approve_run(run: StoredRun, environ: Mapping[str, str]) -> RunResult:
     """Amend a stored verdict. The log keeps the first one, and gains who approved it and when."""
     run.patch()
-    with open(run.path / "events.jsonl", "r+b") as events:
+    with open(run.path / "events.jsonl", "rb") as events:
         fcntl.flock(events, fcntl.LOCK_EX)
         result = open_run(run.path).result
         if result.approval:
@@ -88,20 +90,51 @@ def approve_run(run: StoredRun, environ: Mapping[str, str]) -> RunResult:
         if findings is None:
             raise UsageError("not_approvable", _refusal(result))
         session = load_record(run.path / "session.json", Session)
-        if session.digests and (edited := edited_files(run.path, session.digests)):
-            raise UsageError("bundle_damaged", f"{run.path / edited[0]} was changed after its verdict.")
-        approval = new_approval(result.patch_sha256, "approve", environ)
         verdict, reason = decide(findings)
-        event = RunApproved(approval=approval, seq=sum(1 for _ in events) + 1, time=approval.at)
-        events.write(event.model_dump_json().encode() + b"\n")
-        events.flush()
-        changes = {"verdict": verdict, "terminal_reason": reason, "findings": findings, "approval": approval}
-        result = advised(result.model_copy(update=changes), run.request)
-        data = result.model_dump_json(indent=2).encode() + b"\n"
-        session = session.model_copy(update={"digests": digests_of(run.path, data)})
-        replace_file(run.path / "session.json", session.model_dump_json(indent=2).encode() + b"\n")
+
+        def approved(approval: Approval) -> tuple[RunResult, bytes]:
+            changes = {"verdict": verdict, "terminal_reason": reason, "findings": findings}
+            amended = advised(result.model_copy(update={**changes, "approval": approval}), run.request)
+            return amended, amended.model_dump_json(indent=2).encode() + b"\n"
+
+        log, begun = _without_unfinished_approval(events.read())
+        # With the manifest in place, a crash has left only the last step undone.
+        if not (begun and session.digests == digests_of(run.path, approved(begun)[1])):
+            edited = edited_files(run.path, session.digests) if session.digests else []
+            if hashlib.sha256(log).hexdigest() == session.digests.get("events.jsonl"):
+                edited = [name for name in edited if name != "events.jsonl"]
+            if edited:
+                raise UsageError("bundle_damaged", f"{run.path / edited[0]} was changed after its verdict.")
+            begun = new_approval(result.patch_sha256, "approve", environ)
+            _record(run.path, session, log, begun, approved(begun)[1])
+        amended, data = approved(begun)
         replace_file(run.path / "result.json", data)
-    return result
+        repair(run.path)
+    return amended
+
+
+def _without_unfinished_approval(log: bytes) -> tuple[bytes, Approval | None]:
+    """The log as it was before an `approve` that was cut short, and that one's approval if it is whole."""
+    whole = log[: log.rfind(b"\n") + 1]
+    start = whole.rfind(b"\n", 0, -1) + 1
+    with suppress(ValueError):
+        return whole[:start], RunApproved.model_validate_json(whole[start:]).approval
+    return whole, None
+
+
+def _record(bundle: Path, session: Session, log: bytes, approval: Approval, result: bytes) -> None:
+    """Add the event and seal the bundle for `result`. On a full disk, do neither."""
+    event = RunApproved(approval=approval, seq=log.count(b"\n") + 1, time=approval.at)
+    path = bundle / "events.jsonl"
+    os.truncate(path, len(log))
+    try:
+        with open(path, "ab") as events:
+            events.write(event.model_dump_json().encode() + b"\n")
+        session = session.model_copy(update={"digests": digests_of(bundle, result)})
+        replace_file(bundle / "session.json", session.model_dump_json(indent=2).encode() + b"\n")
+    except OSError:
+        os.truncate(path, len(log))
+        raise
 
 
 def _refusal(result: RunResult) -> str:

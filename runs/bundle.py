@@ -4,7 +4,8 @@ import fcntl
 import os
 import secrets
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,13 @@ from verilane.contracts.errors import UsageError
 from verilane.contracts.events import Event, PhaseStarted, RunFinished
 from verilane.contracts.request import Request
 from verilane.contracts.session import Session
+from verilane.host.files import remove_tree
 from verilane.runs.seal import digests_of
-from verilane.runs.shelves import BUNDLE_FILES, runs_dir
+from verilane.runs.shelves import BUNDLE_FILES, COMING, is_running, runs_dir
 
-__all__ = ["BUNDLE_FILES", "Bundle", "replace_file", "runs_dir"]
+__all__ = ["BUNDLE_FILES", "Bundle", "new_record", "repair", "replace_file", "runs_dir"]
+
+_READER_SECONDS = 30
 
 
 def replace_file(path: Path, data: bytes) -> None:
@@ -31,6 +35,39 @@ def replace_file(path: Path, data: bytes) -> None:
     except OSError as error:
         draft.unlink(missing_ok=True)
         raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+@contextmanager
+def new_record(path: Path) -> Iterator[Path]:
+    """A folder to fill, which then appears at `path` with all that it holds."""
+    draft = path.with_name(COMING + path.name)
+    try:
+        for folder in (path.parent.parent, path.parent, draft):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=folder != draft)
+        yield draft
+        draft.rename(path)
+    except OSError as error:
+        with suppress(OSError):
+            remove_tree(draft)
+        raise _unwritable(path.parent, error) from None
+
+
+def repair(bundle: Path) -> int:
+    """Drop a last event that a crash cut short, and its drafts. Returns how many events there are.
+
+    The caller holds the bundle's lock.
+    """
+    count = whole = size = 0
+    with open(bundle / "events.jsonl", "r+b") as events:
+        while chunk := events.read(1 << 20):
+            if b"\n" in chunk:
+                count, whole = count + chunk.count(b"\n"), size + chunk.rfind(b"\n") + 1
+            size += len(chunk)
+        if whole < size:
+            events.truncate(whole)
+    for draft in bundle.rglob(".*.tmp"):
+        draft.unlink(missing_ok=True)
+    return count
 
 
 class Bundle:
@@ -48,10 +85,13 @@ class Bundle:
         self._seq = 0
 
     def _lock(self, *, wait: bool) -> None:
-        """`list` and `gc` hold the lock for a moment, to see whether anyone else does."""
-        for _ in range(5):
+        """A reader, such as `list` or `gc`, is waited for. Another writer is not."""
+        deadline = time.monotonic() + _READER_SECONDS
+        while not wait and time.monotonic() < deadline:
             with suppress(BlockingIOError):
                 return fcntl.flock(self._events, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if is_running(self.path):
+                break
             time.sleep(0.02)
         return fcntl.flock(self._events, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
 
@@ -61,20 +101,12 @@ class Bundle:
         # Ids sort by time, to the millisecond.
         path = runs_dir() / f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03x}{secrets.token_hex(2)}"
         session = Session(run_id=path.name, source=request.source, started_at=now, work_dir=str(work_dir))
-        try:
-            for folder in (path.parent.parent, path.parent):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            path.mkdir(mode=0o700)
-            (path / "logs").mkdir(mode=0o700)
-            bundle = cls(path, session)
+        with new_record(path) as draft:
+            (draft / "logs").mkdir(mode=0o700)
+            bundle = cls(draft, session)
             bundle.write("request.json", request)
             bundle.write("session.json", session)
-        except OSError as error:
-            raise UsageError(
-                "state_unwritable",
-                f"Cannot write to {runs_dir()}: {error.strerror}. "
-                "Make room there, or set XDG_STATE_HOME to a folder that can be written.",
-            ) from None
+        bundle.path, bundle.run_id, bundle.log_dir = path, path.name, path / "logs"
         return bundle
 
     @classmethod
@@ -90,6 +122,8 @@ class Bundle:
             raise UsageError(
                 "bundle_damaged", f"{path} has no session.json and events.jsonl to go on from."
             ) from None
+        except OSError as error:
+            raise _unwritable(path, error) from None
 
     @property
     def work_dir(self) -> Path:
@@ -101,10 +135,7 @@ class Bundle:
 
     def unfinish(self, work_dir: Path) -> None:
         """Make this a running run again. A last line that a crash cut short is dropped."""
-        self._events.seek(0)
-        log = self._events.readall()
-        self._events.truncate(log.rfind(b"\n") + 1)
-        self._seq = log.count(b"\n")
+        self._seq = repair(self.path)
         (self.path / "result.json").unlink(missing_ok=True)
         changes = {"state": "running", "work_dir": str(work_dir), "digests": {}}
         self._session = self._session.model_copy(update=changes)
@@ -127,21 +158,33 @@ class Bundle:
 
     def append(self, event: Event) -> Event:
         """Number the event and log it. The manifest changes first, when the event changes it."""
-        self._seq += 1
-        event = event.model_copy(update={"seq": self._seq, "time": datetime.now(UTC)})
+        seq = self._seq + 1
+        event = event.model_copy(update={"seq": seq, "time": datetime.now(UTC)})
         if change := _state_change(event):
-            self._session = self._session.model_copy(update={**change, "seq": self._seq})
+            self._session = self._session.model_copy(update={**change, "seq": seq})
             self.write("session.json", self._session)
-        line = memoryview(event.model_dump_json().encode() + b"\n")
+        line, written = memoryview(event.model_dump_json().encode() + b"\n"), 0
         try:
-            while line:
-                line = line[self._events.write(line) :]
+            while written < len(line):
+                written += self._events.write(line[written:])
         except OSError as error:
-            raise OSError(error.errno, error.strerror, self._events.name) from None
+            # Or the next event, if there is room again, would share a line with half of this one.
+            with suppress(OSError):
+                self._events.truncate(self._events.seek(0, os.SEEK_END) - written)
+            raise OSError(error.errno, error.strerror, str(self.path / "events.jsonl")) from None
+        self._seq = seq
         return event
 
     def close(self) -> None:
         self._events.close()
+
+
+def _unwritable(folder: Path, error: OSError) -> UsageError:
+    return UsageError(
+        "state_unwritable",
+        f"Cannot write to {folder}: {error.strerror}. "
+        "Make room there, or set XDG_STATE_HOME to a folder that can be written.",
+    )
 
 
 def _state_change(event: Event) -> dict[str, Any]:

@@ -16,15 +16,17 @@ from verilane.contracts.history import Collected, Removal
 from verilane.host.files import entries, read_head, remove_tree
 from verilane.host.places import cache_dir, state_dir
 from verilane.policy.secrets import Secrets
+from verilane.runs.bundle import repair
 from verilane.runs.listing import Filter, Row, as_stamp, forget_index, list_runs, started_at
 from verilane.runs.redaction import redact_logs
-from verilane.runs.shelves import GROUP_FILES, ids_on, runs_dir
-from verilane.runs.work_folders import is_abandoned, is_kept
+from verilane.runs.shelves import COMING, GROUP_FILES, LEAVING, ids_on, runs_dir
+from verilane.runs.work_folders import is_abandoned, is_kept, remove_abandoned
 
 _DAY = 86_400
 _CACHE_DAYS = 30
 _CACHES = ("baselines", "runtimes", "go")
-_LEAVING = ".gc-"
+_DRAFT_SECONDS = 3600
+"""A draft has no lock, and lives for a moment."""
 
 
 @dataclass
@@ -56,6 +58,8 @@ def collect(source: str | None, before: datetime | None, keep: int | None, *, dr
     staying = [row for row in rows if row["run_id"] not in sweep.gone]
     for folder in _left_behind(folders, staying):
         sweep.remove("work_folder", folder)
+    for path in _old_drafts():
+        sweep.remove("cache", path)
     for path in _old_caches():
         sweep.remove("cache", path)
     if not dry_run:
@@ -84,8 +88,12 @@ class _Sweep:
     def remove(self, kind: Any, path: Path, *, hide_first: bool = False) -> bool:
         size = _size(path)
         try:
-            if not self._dry_run:
-                remove_tree(path.rename(path.with_name(_LEAVING + path.name)) if hide_first else path)
+            if not self._dry_run and kind == "work_folder":
+                # A `resume` may have taken it over since it was found.
+                if not remove_abandoned(path):
+                    return False
+            elif not self._dry_run:
+                remove_tree(path.rename(path.with_name(LEAVING + path.name)) if hide_first else path)
         except FileNotFoundError:
             return True
         except OSError as error:
@@ -95,16 +103,17 @@ class _Sweep:
         return True
 
     def tidy(self, staying: list[Row]) -> None:
-        """Finish what was cut short: an earlier removal, or the redaction of a killed run's logs."""
+        """Finish what was cut short: an earlier removal, or a killed run's last write and redaction."""
         if self.gone:
             forget_index()
         for shelf in ("runs", *GROUP_FILES):
-            for path in (state_dir() / shelf).glob(f"{_LEAVING}*"):
+            for path in (state_dir() / shelf).glob(f"{LEAVING}*"):
                 with suppress(OSError):
                     remove_tree(path)
         for bundle in (runs_dir() / row["run_id"] for row in staying if row["state"] == "killed"):
             with suppress(OSError), ExitStack() as locks:
                 _lock(bundle / "events.jsonl", locks)
+                repair(bundle)
                 redact_logs(bundle / "logs", Secrets(os.environ.items()))
 
     def _remove_unheld(self, kind: str, folder: Path) -> bool:
@@ -160,13 +169,26 @@ def _expired(
 
 def _left_behind(named: set[Path], staying: list[Row]) -> list[Path]:
     """A folder that was kept on purpose stays as long as its run does."""
-    parents = {Path(parent).resolve() for parent in (tempfile.gettempdir(), "/tmp", "/var/tmp")}
+    parents = {Path(parent).resolve() for parent in (tempfile.gettempdir(), "/tmp", "/var/tmp", cache_dir())}
     candidates = named | {Path(entry.path) for parent in parents for entry in entries(parent)}
     found = sorted(folder for folder in candidates if folder.is_absolute() and is_abandoned(folder))
+    found = [folder for folder in found if entries(folder) or _age(folder) > _DRAFT_SECONDS]
     wanted = set()
     if any(map(is_kept, found)):
         wanted = {folder for row in staying for folder in (_work_dir(row), *_work_dir(row).parents)}
     return [folder for folder in found if not (is_kept(folder) and folder in wanted)]
+
+
+def _old_drafts() -> list[Path]:
+    """What a killed process had written, and not yet renamed."""
+    drafts = [*cache_dir().glob("runs-????????")]
+    for name in ("baselines", "runtimes"):
+        drafts += (cache_dir() / name).glob("tmp????????")
+    for shelf in ("runs", *GROUP_FILES):
+        drafts += (state_dir() / shelf).glob(f"{COMING}*")
+    for shelf in GROUP_FILES:
+        drafts += (state_dir() / shelf).glob("*/.*.tmp")
+    return [path for path in drafts if _DRAFT_SECONDS < _age(path) < float("inf")]
 
 
 def _old_caches() -> Iterator[Path]:

@@ -44,6 +44,13 @@ class StoredRun:
         return read_part(self.path / "base.patch") if dirty else b""
 
 
+def has_begun(bundle: Path, request: Request) -> bool:
+    """Whether a killed run got as far as storing its base, without which it cannot be resumed."""
+    return (
+        bundle / ("changes.patch" if request.base_commit == request.head_commit else "base.patch")
+    ).exists()
+
+
 def open_run(path: Path) -> StoredRun:
     if absent := [name for name in BUNDLE_FILES if not (path / name).is_file()]:
         raise UsageError(

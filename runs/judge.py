@@ -1,8 +1,9 @@
 """The judge. It gets a patch, and cannot tell who wrote it."""
 
 from verilane.audit.patch import audit_patch
-from verilane.contracts.findings import Finding, Severity
-from verilane.policy.paths import PathRules
+from verilane.contracts.findings import Finding, Severity, decide
+from verilane.contracts.verdicts import Verdict
+from verilane.policy.paths import Globs, PathRules
 from verilane.runs.run import Run
 from verilane.verify.job import Job
 from verilane.verify.verifier import verify_patch
@@ -33,6 +34,18 @@ async def judge(run: Run, job: Job) -> None:
     run.report([*run.proof.findings, *_early_exits(run)])
     if job.backend.report.backend == "none":
         run.report([_UNSANDBOXED])
+    if decide(run.findings)[0] in (Verdict.VERIFIED, Verdict.NEEDS_REVIEW):
+        run.report(_expected_and_untouched(run))
+
+
+def _expected_and_untouched(run: Run) -> list[Finding]:
+    paths = [change.path for change in run.candidate.changes]
+    message = "The task expects a change to `{}`, and the patch makes none."
+    return [
+        Finding(code="expected_file_missing", severity=Severity.FAIL, message=message.format(glob))
+        for glob in run.request.expected_files
+        if not any(map(Globs([glob]).match, paths))
+    ]
 
 
 def _early_exits(run: Run) -> list[Finding]:

@@ -15,13 +15,13 @@ from verilane.contracts.errors import UsageError
 from verilane.contracts.events import Emit
 from verilane.contracts.findings import Finding, Severity
 from verilane.contracts.request import Request, Task
-from verilane.host.files import remove_tree
 from verilane.policy.settings import PROJECT_FILE, load_project_config, load_user_config, merge_settings
 from verilane.runs.bundle import runs_dir
-from verilane.runs.work_folders import claimed, is_abandoned
+from verilane.runs.work_folders import claimed, remove_abandoned
 from verilane.verify.detect import detect_checks
 from verilane.workspace.copies import ignored_files
 from verilane.workspace.invariant import Fingerprint, fingerprint
+from verilane.workspace.landing import settle_source
 from verilane.workspace.source import Source, open_source
 from verilane.workspace.store import Base, Store
 
@@ -53,6 +53,7 @@ class Site:
 def open_site(directory: Path, work_dir: Path | None = None) -> Iterator[Site]:
     """`work_dir` is the one that an interrupted run had. It is made anew, under the same name if possible."""
     source = open_source(directory)
+    settle_source(source)
     _keep_runs_out_of(source)
     work_dir = (work_dir and _reclaimed(work_dir)) or _new_work_dir(source)
     site = None
@@ -135,8 +136,7 @@ def _reclaimed(folder: Path) -> Path | None:
     if not re.fullmatch(r"verilane-\w{8}", folder.name):
         return None
     try:
-        if is_abandoned(folder):
-            remove_tree(folder)
+        remove_abandoned(folder)
         folder.mkdir(mode=0o700)
     except OSError:
         return None

@@ -3,14 +3,17 @@
 from pathlib import Path
 
 from verilane.contracts.config import Options
+from verilane.contracts.evaluation import Evaluation
 from verilane.contracts.findings import Finding, Severity
 from verilane.contracts.history import Recheck, Rechecked
-from verilane.runs.history import StoredRun, is_own
+from verilane.host.places import state_dir
+from verilane.runs.history import StoredRun, is_own, load_record
 from verilane.runs.inheritance import inherited
 from verilane.runs.integrity import confirm_files, confirm_trees
 from verilane.runs.judge import judge
 from verilane.runs.plan import Caller, new_request, open_site
 from verilane.runs.run import Run
+from verilane.runs.shelves import GROUP_FILES, ids_on
 from verilane.verify.job import Job
 
 _FOREIGN_BASE = Finding(
@@ -33,7 +36,8 @@ async def recheck_run(stored: StoredRun, flags: Options, caller: Caller) -> Rech
         request = new_request(site, base, settings, parent=stored.result.run_id)
         # A patch that had a task is held to it again, or forgiven failures could turn its verdict.
         tasked = stored.request.task is not None or stored.request.needs_evidence
-        request = request.model_copy(update={"in_place": stored.request.in_place, "needs_evidence": tasked})
+        carried = {"in_place": stored.request.in_place, "expected_files": _expected_files(stored)}
+        request = request.model_copy(update={**carried, "needs_evidence": tasked})
         run = Run(site, base, request, caller)
 
         async def work(job: Job) -> None:
@@ -49,3 +53,13 @@ async def recheck_run(stored: StoredRun, flags: Options, caller: Caller) -> Rech
         same_verdict=result.verdict is stored.result.verdict,
     )
     return Rechecked(**dict(result), recheck=recheck)
+
+
+def _expected_files(stored: StoredRun) -> list[str]:
+    """A trial's request may lack them, and its eval's record has them."""
+    shelf, request = state_dir() / "evals", stored.request
+    if request.expected_files or request.group not in ids_on(shelf):
+        return request.expected_files
+    record = load_record(shelf / str(request.group) / GROUP_FILES["evals"], Evaluation)
+    tasks = {trial.task for trial in record.trials if trial.run_id == stored.result.run_id}
+    return [glob for task in record.tasks if task.id in tasks for glob in task.expected_files]

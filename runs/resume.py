@@ -1,11 +1,10 @@
 """Go on with a run that was stopped or killed, in its own bundle."""
 
-import json
 from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
+from verilane.contracts import events as ev
 from verilane.contracts.agent import Outcome
 from verilane.contracts.config import Settings
 from verilane.contracts.errors import UsageError
@@ -17,11 +16,12 @@ from verilane.contracts.verification import Verification
 from verilane.host.places import state_dir
 from verilane.policy.secrets import Secrets
 from verilane.runs.bundle import Bundle
-from verilane.runs.history import is_own, load_record
+from verilane.runs.history import has_begun, is_own, load_record
 from verilane.runs.ladder import STANDING_FILE, Ladder, Pickup
 from verilane.runs.lanes import journal_folder
 from verilane.runs.plan import Caller, open_site
 from verilane.runs.redaction import redact_logs
+from verilane.runs.replay import load_log
 from verilane.runs.run import Run
 from verilane.runs.rungs import credentials
 from verilane.runs.source_check import MODES_FILE, modes_changed_since
@@ -82,6 +82,9 @@ def _unfinished_task(path: Path, request: Request) -> Task:
     if request.group and (state_dir() / "evals" / request.group).is_dir():
         message = f"Run {path.name} is a trial. Repeat the `verilane eval` command to go on with its eval."
         raise UsageError("not_resumable", message)
+    if not (path / "result.json").exists() and not has_begun(path, request):
+        message = f"Run {path.name} was killed before it had begun, so no work is lost. Start it again."
+        raise UsageError("not_resumable", message)
     return request.task
 
 
@@ -104,24 +107,22 @@ def _work_so_far(
 
     events = list(_turn_events(path, len(standing.attempts) + 1))
     if not any(
-        event["type"].startswith(("agent.", "tool.")) and event["type"] != "agent.notice" for event in events
+        event.type.startswith(("agent.", "tool.")) and event.type != "agent.notice" for event in events
     ):
         return start, None
-    if events[-1]["type"] != "patch.captured":
+    if not isinstance(events[-1], ev.PatchCaptured):
         raise _unsafe(
             f"Verilane was killed while {rung.runtime} worked, so nobody knows what that was doing. "
             f"If {bundle.work_dir} is still there, it holds the agent's files."
         )
     kept = f"Its partial patch is {path / 'changes.patch'}, which `verilane gate --patch` can judge."
-    running = {event["call_id"]: event for event in events if event["type"] == "tool.started"}
+    running = {event.call_id: event for event in events if isinstance(event, ev.ToolStarted)}
     for event in events:
-        if event["type"] == "tool.finished":
-            running.pop(event["call_id"], None)
+        if isinstance(event, ev.ToolFinished):
+            running.pop(event.call_id, None)
     for call in running.values():
-        raise _unsafe(
-            f"{rung.runtime} was stopped in the middle of {call['tool']}: {call['summary']}. {kept}"
-        )
-    conversation = next((each["conversation_id"] for each in events if each["type"] == "agent.started"), None)
+        raise _unsafe(f"{rung.runtime} was stopped in the middle of {call.tool}: {call.summary}. {kept}")
+    conversation = next((each.conversation_id for each in events if isinstance(each, ev.AgentStarted)), None)
     if not conversation or find_runtime(rung.runtime).capabilities.follow_up != "yes":
         raise _unsafe(f"{rung.runtime} cannot go on with that conversation, and would start over. {kept}")
     earlier = standing.previous or Outcome()
@@ -145,17 +146,15 @@ def _require_agent(rung: Rung, so_far: Outcome, settings: Settings, environ: Map
         raise UsageError("agent_unavailable", f"{problem} The run is unchanged, and can still be resumed.")
 
 
-def _turn_events(path: Path, number: int) -> Iterator[dict[str, Any]]:
+def _turn_events(path: Path, number: int) -> Iterator[ev.Event]:
     """What the agent did in this attempt, over every sitting, up to each capture of its patch."""
     inside = False
-    for line in _read(path / "events.jsonl").splitlines():
-        with suppress(ValueError):
-            event = json.loads(line)
-            if event["type"] == "attempt.started":
-                inside = event["number"] == number
-            elif inside and event["type"].startswith(("agent.", "tool.", "patch.")):
-                yield event
-                inside = event["type"] != "patch.captured"
+    for event in load_log(path).events:
+        if isinstance(event, ev.AttemptStarted):
+            inside = event.number == number
+        elif inside and event.type.startswith(("agent.", "tool.", "patch.")):
+            yield event
+            inside = not isinstance(event, ev.PatchCaptured)
 
 
 def _unsafe(why: str) -> UsageError:

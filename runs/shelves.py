@@ -18,6 +18,9 @@ BUNDLE_FILES = (
 GROUP_FILES = {"comparisons": "comparison.json", "evals": "eval.json"}
 """The shelves whose records are made of runs, and the file that holds each record."""
 
+COMING, LEAVING = ".new-", ".gc-"
+"""What a record's folder is called while it is being made or removed, so that nobody sees half of it."""
+
 
 def runs_dir() -> Path:
     return state_dir() / "runs"

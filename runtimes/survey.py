@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +17,7 @@ from verilane.contracts.health import LoginStatus, RuntimeStatus
 from verilane.contracts.matrix import Payer, Runtime
 from verilane.contracts.sandbox import SandboxChoice
 from verilane.host.backends import select_backend
-from verilane.host.files import remove_tree
+from verilane.host.claims import claimed_folder
 from verilane.host.process import Completed, run
 from verilane.host.sandbox import Project, Sandbox, open_sandbox
 from verilane.runtimes._cache import recall, remember
@@ -61,15 +60,12 @@ async def survey(
         remember(_key(runtime, path, environ), "" if found.problem else found.model_dump_json())
 
     if unasked:
-        folder = Path(tempfile.mkdtemp(prefix="verilane-")).resolve()
-        try:
+        with claimed_folder() as folder:
             room = await _empty_room(folder, sandbox, environ)
             async with anyio.create_task_group() as group:
                 for key, runtime in unasked.items():
                     if path := paths[runtime.name]:
                         group.start_soon(ask, key, runtime, path, room)
-        finally:
-            remove_tree(folder)
     return [
         _status(each, paths[each.name], answers.get(keys.get(each.name, b"")), environ, pass_env)
         for each in runtimes

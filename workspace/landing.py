@@ -5,18 +5,20 @@ import functools
 import os
 import shutil
 import stat
-import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from verilane.contracts.errors import UsageError, VerilaneError
+from verilane.host.standby import standing_by
+from verilane.workspace import swap
 from verilane.workspace.applying import apply_patch
 from verilane.workspace.conversion import lfs_object, source_conversions
 from verilane.workspace.disk import Folder, create, mode_of, record
 from verilane.workspace.git import explained
 from verilane.workspace.names import folders_of, forbidden, parents, some
 from verilane.workspace.objects import EXECUTABLE, GITLINK, REGULAR, SYMLINK, Entry
+from verilane.workspace.source import Source
 from verilane.workspace.store import Base, Store, changed_paths
 from verilane.workspace.worktree import recorded_mode
 
@@ -100,23 +102,44 @@ def write_to_source(store: Store, onto: Base, tree: str) -> list[str]:
     if not paths:
         return []
     folder = Folder(store.source.root)
-    # Inside the working tree, so that every step after the writing is a rename.
-    staging = Path(tempfile.mkdtemp(dir=folder.root, prefix=".verilane-"))
-    try:
-        prepared = _prepare(store, folder, coming, staging)
+    _require_unmoved(store, folder, leaving)
+    _require_room(folder, coming, leaving)
+    above = {parent for path in leaving.keys() - coming.keys() for parent in parents(path)}
+    prune = sorted((each for each in above if not _stands_in(store, each)), reverse=True)
+    # No patch and no clone can put a journal into the git directory.
+    shelf = store.source.git_dir if os.access(store.source.git_dir, os.W_OK) else store.directory
+    journal = shelf / swap.JOURNAL
+    with (
+        _naming_the_stranded(),
+        standing_by(swap.__file__, folder.root, journal),
+        swap.swapping(folder.root, journal, prune) as exchange,
+    ):
+        prepared = _prepare(store, folder, coming, exchange.staging)
+        # Again, since the writing may have taken a while.
+        folder = Folder(folder.root)
         _require_unmoved(store, folder, leaving)
-        emptied = _require_room(folder, coming, leaving)
-    except BaseException:
-        shutil.rmtree(staging, ignore_errors=True)
-        raise
-    _swap(folder.root, staging, [*leaving, *emptied], prepared)
-    for path in leaving.keys() - coming.keys():
-        with contextlib.suppress(OSError):
-            for parent in reversed(list(parents(path))):
-                if not Folder(folder.root).is_folder(parent) or _stands_in(store, parent):
-                    break
-                (folder.root / parent).rmdir()
+        exchange.make([*leaving, *_require_room(folder, coming, leaving)], prepared)
     return paths
+
+
+@explained
+def settle_source(source: Source) -> None:
+    """Wait for an `apply` that is writing, and undo one that a power cut left half done."""
+    with _naming_the_stranded():
+        swap.settle(source.root, source.git_dir / swap.JOURNAL)
+
+
+@contextlib.contextmanager
+def _naming_the_stranded() -> Iterator[None]:
+    try:
+        yield
+    except swap.StrandedError as error:
+        staging, paths = error.args
+        raise VerilaneError(
+            "apply_failed",
+            f"An `apply` was cut short, and is undone except for {some(paths)}, which changed since. "
+            f"Your earlier files are in {staging}. Take what you need from there, and remove it.",
+        ) from None
 
 
 def _stands_in(store: Store, folder: str) -> bool:
@@ -191,33 +214,3 @@ def _permissions(bits: int, *, executable: bool) -> int:
     if executable == bool(bits & stat.S_IXUSR):
         return bits
     return bits | stat.S_IXUSR | (bits & 0o044) >> 2 if executable else bits & ~0o111
-
-
-def _swap(root: Path, staging: Path, leaving: list[str], prepared: Mapping[str, Path]) -> None:
-    undo: list[Callable[[], object]] = []
-
-    def move(start: Path, end: Path) -> None:
-        os.rename(start, end)
-        undo.append(functools.partial(os.rename, end, start))
-
-    try:
-        for number, path in enumerate(leaving):
-            move(root / path, staging / f"old-{number}-{os.path.basename(path)[:40]}")
-        for path, location in prepared.items():
-            for parent in (root / name for name in parents(path)):
-                if parent.is_symlink() or not parent.is_dir():
-                    parent.mkdir()
-                    undo.append(parent.rmdir)
-            move(location, root / path)
-    except BaseException:
-        try:
-            for step in reversed(undo):
-                step()
-        except OSError as error:
-            message = (
-                f"Applying failed, and so did undoing it ({error}). Your earlier files are in {staging}."
-            )
-            raise VerilaneError("apply_failed", message) from error
-        shutil.rmtree(staging, ignore_errors=True)
-        raise
-    shutil.rmtree(staging, ignore_errors=True)

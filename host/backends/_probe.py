@@ -4,7 +4,6 @@ import errno
 import os
 import socket
 import sys
-import tempfile
 from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import TypeVar
 from verilane.contracts.errors import VerilaneError
 from verilane.host.backends._policy import Backend, Layer, Policy, UnusableError
 from verilane.host.backends._view import real
+from verilane.host.claims import claimed_folder
 from verilane.host.places import cache_dir
 from verilane.host.process import Command, run
 
@@ -143,10 +143,9 @@ def _lay_out(root: Path, *, overlays: bool) -> Policy:
 
 def _folder(stack: ExitStack, preferred: Path) -> Path:
     try:
-        folder = tempfile.TemporaryDirectory(prefix="verilane-probe-", dir=preferred)
+        return stack.enter_context(claimed_folder("verilane-probe-", preferred))
     except OSError:
-        folder = tempfile.TemporaryDirectory(prefix="verilane-probe-")
-    return real(Path(stack.enter_context(folder)))
+        return stack.enter_context(claimed_folder("verilane-probe-"))
 
 
 def _listener(stack: ExitStack, family: int, address: str | tuple[str, int]) -> socket.socket:

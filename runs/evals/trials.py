@@ -4,11 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from verilane.contracts.events import CommandStarted, Event
-from verilane.contracts.findings import Finding, Severity, decide
+from verilane.contracts.findings import Finding, Severity
 from verilane.contracts.request import Request, Rung, Task
-from verilane.contracts.result import Attempt, RunResult
-from verilane.contracts.verdicts import Verdict
-from verilane.policy.paths import Globs
+from verilane.contracts.result import RunResult
 from verilane.runs.evals.cases import Case
 from verilane.runs.judge import judge
 from verilane.runs.ladder import Ladder
@@ -22,14 +20,11 @@ from verilane.workspace.store import Base
 Begun = Callable[[str], None]
 """Is told the run's id before anything runs."""
 
-_EXPECTED = "expected_file_missing"
-_UNSEEN = ("hidden_tests_failed", _EXPECTED)
+_UNSEEN = ("hidden_tests_failed", "expected_file_missing")
 """A second chance after these would itself tell the agent that something it cannot see has failed."""
 
 
 class _Run(Run):
-    expected: Sequence[str] = ()
-
     def report(self, findings: Iterable[Finding]) -> None:
         """An eval takes hours and its bases are commits, so the user's own edits say nothing of a patch."""
         edited = {"code": "source_edited", "severity": Severity.NOTE}
@@ -38,21 +33,6 @@ class _Run(Run):
             each.model_copy(update={**edited, "message": message}) if each.code == "source_moved" else each
             for each in findings
         )
-
-    def close_attempt(self, *, cancelled: bool = False) -> Attempt:
-        if not cancelled:
-            self.expect_files()
-        return super().close_attempt(cancelled=cancelled)
-
-    def expect_files(self) -> None:
-        paths = [change.path for change in self.candidate.changes]
-        if paths and decide(self.findings)[0] in (Verdict.VERIFIED, Verdict.NEEDS_REVIEW):
-            message = "The task expects a change to `{}`, and the patch makes none."
-            self.report(
-                Finding(code=_EXPECTED, severity=Severity.FAIL, message=message.format(glob))
-                for glob in self.expected
-                if not any(map(Globs([glob]).match, paths))
-            )
 
 
 def task_for(case: Case, rungs: Sequence[Rung]) -> Task:
@@ -82,7 +62,6 @@ async def run_patch(
         async def work(job: Job) -> None:
             run.take(candidate)
             await judge(run, _guarded(job, case))
-            run.expect_files()
 
         return await run.conduct(work, case.notes)
 
@@ -94,9 +73,8 @@ def _new_run(site: Site, base: Base, case: Case, request: Request, group: str, c
 
     keys = credentials(request.task, case.settings, caller.environ) if request.task else {}
     own = replace(caller, observe=observe, stop=None)
-    run = _Run(site, base, request.model_copy(update={"group": group}), own, credentials=keys)
-    run.expected = case.task.expected_files or ()
-    return run
+    trial = request.model_copy(update={"group": group, "expected_files": case.task.expected_files or []})
+    return _Run(site, base, trial, own, credentials=keys)
 
 
 def _guarded(job: Job, case: Case) -> Job:

@@ -1,10 +1,8 @@
 """Put one runtime through the scenario of each capability that it claims."""
 
 import os
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Literal, get_args
 
 from verilane.contracts.errors import VerilaneError
@@ -12,7 +10,7 @@ from verilane.contracts.health import Proof, RuntimeProbe
 from verilane.contracts.matrix import Capability, Runtime
 from verilane.contracts.verdicts import Failure
 from verilane.host.backends import Backend
-from verilane.host.files import remove_tree
+from verilane.host.claims import claimed_folder
 from verilane.runtimes.installed import locate
 from verilane.runtimes.probe.rig import Rig
 from verilane.runtimes.probe.scenarios import BrokenError, Scenarios, UntriedError
@@ -39,8 +37,7 @@ async def probe(
     started = time.monotonic()
     # CLIs treat /tmp apart: they keep no helpers in a home there, and their sandboxes leave it open.
     parent = "/var/tmp" if os.access("/var/tmp", os.W_OK | os.X_OK) else None
-    folder = Path(tempfile.mkdtemp(prefix="verilane-probe-", dir=parent)).resolve()
-    try:
+    with claimed_folder("verilane-probe-", parent) as folder:
         backend, offline = await backend_for(runtime, backend, folder)
         rig = Rig(runtime, backend, folder, environ, offline=offline, harmless_events=harmless_events)
         scenarios = Scenarios(rig)
@@ -48,8 +45,6 @@ async def probe(
         for claim in claims[1:]:
             skipped = Proof(capability=claim, status="untried", detail="It needs `edit`.")
             proofs.append(await _prove(scenarios, claim) if proofs[0].status == "proven" else skipped)
-    finally:
-        remove_tree(folder)
     version = scenarios.first.outcome.version
     broken = any(proof.status == "broken" for proof in proofs)
     return RuntimeProbe(

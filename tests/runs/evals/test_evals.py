@@ -134,6 +134,8 @@ def test_a_missing_or_unreadable_prediction_and_an_unexpected_file_are_failures(
     reasons = ["unreadable_patch", "expected_file_missing", "no_prediction"]
     assert [reason for _, reason in endings(record)] == reasons
     assert (record["scores"][0]["verified"]["total"], "stray" in record["notes"][0]) == (3, True)
+    again = verilane("recheck", record["trials"][1]["run_id"], "--json", cwd=folder)
+    assert again.ending == (1, "failed", "expected_file_missing")
 
 
 def test_an_agent_cannot_read_the_suite_even_in_a_folder_that_sandboxes_show(tmp_path, agents, backend):
