@@ -42,6 +42,7 @@ class Entry:
         self.folder = folder
         self.facts: dict[str, Any] = {}
         """What its maker noted."""
+        self.digest = ""
         self._descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         self._close = weakref.finalize(self, os.close, self._descriptor)
         try:
@@ -72,7 +73,7 @@ class Cache:
     max_idle_seconds: float = 30 * DAY
     max_entries: int = 64
     reads_content: bool = True
-    """Whether `take` proves each byte. If not, it trusts sizes, modes and times, which is far quicker."""
+    """Whether `take` proves each byte. If not, it trusts sizes and ctimes, which is far quicker."""
 
     @property
     def folder(self) -> Path:
@@ -88,13 +89,25 @@ class Cache:
             record = _record(folder)
             with suppress(OSError):
                 if record and record.get("digest") == self._survey(entry.path, record.get("facts"))[0]:
-                    entry.facts = record["facts"]
+                    entry.facts, entry.digest = record["facts"], record["digest"]
                     with suppress(OSError):
                         os.utime(folder)
                     return entry
             entry.release()
             _remove(folder)
         return None
+
+    def is_intact(self, entry: Entry) -> bool:
+        """Whether one that is held is still as it was published. Blocking."""
+        try:
+            return self._survey(entry.path, entry.facts)[0] == entry.digest
+        except OSError:
+            return False
+
+    def keys(self) -> list[str]:
+        """The last used comes first."""
+        published = (each for each in self._folders() if not each.name.startswith("."))
+        return list(dict.fromkeys(map(_key_of, sorted(published, key=_idle_seconds))))
 
     @contextmanager
     def draft(self, key: str) -> Iterator[Entry]:
@@ -123,10 +136,10 @@ class Cache:
     def publish(self, draft: Entry, facts: dict[str, Any] | None = None) -> Entry:
         """Make the draft the newest entry of its key, still held. Blocking. Raises OSError."""
         draft.facts = facts or {}
-        digest, size = self._survey(draft.path, draft.facts)
+        draft.digest, size = self._survey(draft.path, draft.facts)
         if size > self.max_bytes:
             raise OSError(f"{size} bytes are more than the cache {self.name} may hold")
-        record = {"digest": digest, "bytes": size, "facts": draft.facts}
+        record = {"digest": draft.digest, "bytes": size, "facts": draft.facts}
         (draft.folder / _RECORD).write_text(json.dumps(record))
         draft.lock(fcntl.LOCK_SH)
         key = draft.folder.name.removeprefix(_DRAFT)
@@ -160,6 +173,9 @@ class Cache:
 
     def _survey(self, root: Path, facts: object) -> tuple[str, int]:
         """A digest of all that is under `root`, and its size."""
+        if not self.reads_content:
+            count, times, size = _tally(root)
+            return cache_key(facts, count, times, size), size
         digest, size, pending = hashlib.sha256(cache_key(facts).encode()), 0, [""]
         while pending:
             folder = pending.pop()
@@ -172,12 +188,32 @@ class Cache:
                     pending.append(f"{folder}{each.name}/")
                 elif stat.S_ISREG(status.st_mode):
                     size += status.st_size
-                    content = _checksum(each.path) if self.reads_content else status.st_ctime_ns
-                    marks += [status.st_size, status.st_mtime_ns, content]
+                    marks += [status.st_size, status.st_mtime_ns, _checksum(each.path)]
                 elif stat.S_ISLNK(status.st_mode):
                     marks.append(os.readlink(each))
                 digest.update(ascii(marks).encode())
         return digest.hexdigest(), size
+
+
+def _tally(root: Path) -> tuple[int, int, int]:
+    """The entries, their ctimes and the bytes, each summed. Any change moves a ctime, and only forward."""
+    count, times, size, pending = 0, root.lstat().st_ctime_ns, 0, [str(root)]
+    while pending:
+        # By descriptor, the kernel looks up one name for each file and not its whole path.
+        folder = os.open(path := pending.pop(), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            with os.scandir(folder) as scan:
+                for each in scan:
+                    status = each.stat(follow_symlinks=False)
+                    count += 1
+                    times += status.st_ctime_ns
+                    if each.is_dir(follow_symlinks=False):
+                        pending.append(f"{path}/{each.name}")
+                    else:
+                        size += status.st_size
+        finally:
+            os.close(folder)
+    return count, times, size
 
 
 def _checksum(path: str) -> int:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from verilane.contracts.approvals import Effect, Permission
 from verilane.contracts.findings import Finding, Severity
+from verilane.host.overlays import on_host, real_path
 from verilane.policy.permission_rules import Rule
 from verilane.policy.permissions import possible_folders
 from verilane.policy.shell import UNKNOWN, Script, Segment, UnclearError
@@ -25,7 +26,7 @@ class CliRules:
     def __init__(self, forbid: Sequence[str], *, tree: Path, root: Path) -> None:
         """The copy is at `tree`, and the CLI sees it at `root`."""
         self._rules = [Rule(line) for line in forbid]
-        self._tree, self._root = Path(os.path.realpath(tree)), root
+        self._tree, self._root = real_path(tree), root
 
     def briefing(self) -> str:
         """A section for the prompt, since some agents end their turn at the first refusal."""
@@ -83,11 +84,11 @@ class CliRules:
         with suppress(ValueError):
             given = self._root / path
             here = self._tree / given.relative_to(self._root) if given.is_relative_to(self._root) else given
-            if real := self._inside(os.path.realpath(here)):
+            if real := self._inside(str(on_host(real_path(here)))):
                 yield real
 
     def _inside(self, path: str) -> str | None:
-        for top in (self._tree, self._root):
+        for top in (on_host(self._tree), self._root):
             if top in Path(path).parents:
                 return Path(path).relative_to(top).as_posix()
         return None

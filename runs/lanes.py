@@ -48,7 +48,7 @@ class Lane(ABC):
     async def open(self, tree: str) -> Finding | None:
         """Make the copy. A resumed run gets the same path, since CLIs file their conversations by it."""
         self.bench = await anyio.to_thread.run_sync(new_bench, self.job, "agent", tree, f"a{self.index}")
-        self.run.copy = self.bench.sandbox.tree
+        self.run.copy = self.bench.place
         return await self.bench.prepare()
 
     async def take_turn(self, standing: Standing, allowance: Allowance, interrupted: Outcome | None) -> None:
@@ -108,8 +108,9 @@ class Lane(ABC):
             self.run.site.keep = True
             with suppress(OSError):
                 redact_logs(self.job.log_dir, self.job.secrets)
-            cause, place = str(error).rstrip("."), self._copy.sandbox.tree
-            message = f"Cannot store the patch: {cause}. The agent's work is kept in {place}."
+            cause, place = str(error).rstrip("."), self._copy.place
+            part = "" if self._copy.keep() else ", which holds only the files that changed"
+            message = f"Cannot store the patch: {cause}. The agent's work is kept in {place}{part}."
             raise VerilaneError("capture_failed", message) from error
         redact_logs(self.job.log_dir, self.job.secrets)
 

@@ -12,20 +12,22 @@ from typing import Literal
 import anyio
 
 from verilane.contracts.config import Step
+from verilane.contracts.errors import VerilaneError
 from verilane.contracts.events import CommandFinished, CommandStarted, Stage
 from verilane.contracts.findings import Finding, Severity
 from verilane.contracts.verification import Execution
 from verilane.host import process
 from verilane.host.files import remove_tree
+from verilane.host.overlays import on_host
 from verilane.host.sandbox import Access, Sandbox, open_sandbox
 from verilane.verify.job import Job
 from verilane.verify.provenance import Provenance, secure_provenance
 from verilane.verify.reporters.python import keeping_hook
 from verilane.verify.reporters.report import Report, combine
 from verilane.verify.reporters.rig import Plan, Rig
-from verilane.workspace.copies import make_copy, modified_files, move_copy
+from verilane.workspace.copies import modified_files, move_copy, stamps
 from verilane.workspace.disk import Folder
-from verilane.workspace.objects import GITLINK
+from verilane.workspace.layered import Copy, complete, open_copy
 from verilane.workspace.store import changed_paths
 
 _TAIL_LINES = 40
@@ -50,8 +52,9 @@ class Observation:
 
 
 class Bench:
-    def __init__(self, job: Job, stage: Stage, tree: str, sandbox: Sandbox, carried: list[str]) -> None:
-        self.job, self.stage, self.tree, self.sandbox, self.carried = job, stage, tree, sandbox, carried
+    def __init__(self, job: Job, stage: Stage, tree: str, sandbox: Sandbox, copy: Copy) -> None:
+        self.job, self.stage, self.tree, self.sandbox, self.carried = job, stage, tree, sandbox, copy.carried
+        self.copy = copy
         self.provenance = Provenance({}, ())
         self.rewritten_by_setup: list[str] = []
         self._rig: Rig | None = None
@@ -105,13 +108,13 @@ class Bench:
             # Whatever an earlier run had planted is taken out again.
             self._unplanted |= {path: self.read(path) or b"" for path in plan.plant}
             plan = replace(plan, plant={**self._unplanted, **plan.plant})
-        before = self._stamps()
+        before = stamps(job.store, sandbox.tree, self.tree)
         execution = await self._execute(
             "check", stage or self.stage, step, access, self._rig.begin(plan or Plan(), env)
         )
         report = combine(self._rig.collect(), last_wins=execution.passed and not (plan and plan.lenient))
         self._announce(execution, report)
-        touched = sorted(path for path, _ in before.items() - self._stamps().items())
+        touched = sorted({path for path, _ in before ^ stamps(job.store, sandbox.tree, self.tree)})
         modified = set(modified_files(job.store, sandbox.tree, self.tree)) if touched else set()
         return Observation(step, execution, report, [path for path in touched if path in modified], touched)
 
@@ -123,7 +126,22 @@ class Bench:
 
     async def remove(self) -> None:
         with anyio.CancelScope(shield=True):
-            await anyio.to_thread.run_sync(remove_tree, self.sandbox.tree.parent.parent)
+            await anyio.to_thread.run_sync(self.copy.close)
+            await anyio.to_thread.run_sync(remove_tree, self.place.parent.parent)
+
+    @property
+    def place(self) -> Path:
+        """Where the copy is on disk, for the user. Of an overlay, the changes are there."""
+        return on_host(self.sandbox.tree)
+
+    def keep(self) -> bool:
+        """End the copy's use and leave all its files at `place`. False if only the changed ones are there."""
+        self.copy.close()
+        try:
+            complete(self.job.store, self.job.base, self.place)
+        except VerilaneError:
+            return False
+        return True
 
     def read(self, path: str) -> bytes | None:
         """A file as the tree has it, or else as a command has built it."""
@@ -146,13 +164,6 @@ class Bench:
         facts = execution.model_dump(exclude={"cwd", "log", "tail", "attempt"})
         counts = {f"tests_{outcome}": len(report.ids(outcome)) for outcome in ("passed", "failed")}
         self.job.emit(CommandFinished(**facts, **counts))
-
-    def _stamps(self) -> dict[str, tuple[int, int] | None]:
-        folder = Folder(self.sandbox.tree, disposable=True)
-        files = (path for path, (mode, _) in self.job.store.files(self.tree).items() if mode != GITLINK)
-        return {
-            path: (seen.st_ino, seen.st_ctime_ns) if (seen := folder.status(path)) else None for path in files
-        }
 
     async def _execute(
         self,
@@ -192,20 +203,22 @@ def new_bench(job: Job, stage: Stage, tree: str, name: str = "") -> Bench:
     """The files go when the run's work folder does."""
     folder = job.work_dir / name if name else Path(tempfile.mkdtemp(prefix="", dir=job.work_dir))
     # Tools derive names from the project's folder, so the copy keeps that name.
-    copy = folder / "t" / (job.project.source.name or "root")
-    copy.parent.mkdir(parents=True)
+    place = folder / "t" / (job.project.source.name or "root")
+    place.parent.mkdir(parents=True)
     (folder / "s").mkdir()
-    carried = make_copy(job.store, job.base, copy, tree=tree, carry=job.settings.carry)
+    kept = stage == "agent" and job.settings.keep_workspace
+    layered = job.backend.overlays and job.settings.baseline_cache and not kept
+    copy = open_copy(job.store, job.base, place, tree=tree, carry=job.settings.carry, layered=layered)
     sandbox = open_sandbox(
         job.backend,
         job.project,
-        tree=copy,
+        tree=copy.path,
         scratch=folder / "s",
         installs=bool(job.settings.setup),
         environ=job.environ,
         steps=[*job.settings.setup, *job.settings.checks],
     )
-    return Bench(job, stage, tree, sandbox, carried)
+    return Bench(job, stage, tree, sandbox, copy)
 
 
 @asynccontextmanager
@@ -213,6 +226,7 @@ async def open_bench(job: Job, stage: Stage, tree: str) -> AsyncIterator[Bench]:
     bench = await anyio.to_thread.run_sync(new_bench, job, stage, tree)
     try:
         yield bench
+        await anyio.to_thread.run_sync(bench.copy.vouch)
     finally:
         await bench.remove()
 

@@ -1,7 +1,6 @@
 """What a tree's manifests say about the packages and programs that it provides."""
 
 import json
-import os
 import posixpath
 import re
 import tomllib
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from verilane.host.files import read_head
+from verilane.host.overlays import real_path
 from verilane.verify._inspector.shared import canonical, is_auxiliary, prefix
 
 _SETUP_NAME = re.compile(r"""\bname\s*=\s*["']([\w.-]+)["']|^name\s*=\s*([\w.-]+)\s*$""", re.MULTILINE)
@@ -66,14 +66,14 @@ class Manifests:
 def read_manifests(tree: Path, tracked: Sequence[str]) -> Manifests:
     """A manifest that cannot be parsed says nothing."""
     found = Manifests()
-    real_tree = os.path.realpath(tree)
+    real_tree = real_path(tree)
     for path in sorted(tracked, key=lambda each: each.count("/")):
         folder, name = posixpath.dirname(path) or ".", posixpath.basename(path)
         if name == "main.go" or path.endswith("src/main.rs") or "src/bin/" in path:
             found.programs += _conventional_programs(path)
         if name not in ("pyproject.toml", "setup.py", "setup.cfg", "package.json", "Cargo.toml", "go.mod"):
             continue
-        if not Path(os.path.realpath(tree / path)).is_relative_to(real_tree):
+        if not real_path(tree / path).is_relative_to(real_tree):
             continue
         text = read_head(tree / path).decode(errors="replace")
         if name == "package.json":

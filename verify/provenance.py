@@ -17,6 +17,7 @@ from anyio import to_thread
 from verilane.contracts.findings import Finding, Severity
 from verilane.host import files, relocation
 from verilane.host.files import entries, read_head, remove_tree
+from verilane.host.overlays import real_path
 from verilane.host.process import Command, run
 from verilane.host.sandbox import Access, Sandbox
 from verilane.verify import _inspector
@@ -203,10 +204,10 @@ class _Audit:
         """Python trusts a `.pyc` whose source has the same size and second, as a patched file can."""
         if any(path.endswith(".pyc") for path in self.tracked):
             return {"PYTHONPYCACHEPREFIX": str(self.folder / "bytecode")}
-        tree = Path(os.path.realpath(self.sandbox.tree))
+        tree = real_path(self.sandbox.tree)
         paths = (*self.tracked, *self.changed, *self.carried)
         for name in {posixpath.dirname(path) for path in paths if path.endswith(".py")}:
-            if os.path.realpath(tree / name) == str(tree / name):
+            if real_path(tree / name) == tree / name:
                 remove_tree(tree / name / "__pycache__")
         return {}
 

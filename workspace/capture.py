@@ -8,10 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from verilane.contracts.findings import Finding, Severity
+from verilane.host.overlays import on_host
 from verilane.workspace import names
 from verilane.workspace.copies import read_entries, resized, suspects
 from verilane.workspace.disk import MEMORY_LIMIT, Folder, mode_of
 from verilane.workspace.git import explained
+from verilane.workspace.layered import complete
 from verilane.workspace.objects import GITLINK, REGULAR, SYMLINK
 from verilane.workspace.source import ignored
 from verilane.workspace.store import Base, Candidate, Store, note, refusal
@@ -20,6 +22,11 @@ from verilane.workspace.store import Base, Candidate, Store, note, refusal
 @explained
 def capture(store: Store, base: Base, directory: Path, *, exclude: Sequence[str] = ()) -> Candidate:
     """Call this once nothing can still write. `exclude`: environments and carried files that we put there."""
+    complete(store, base, directory)
+    return _capture(store, base, directory, exclude)
+
+
+def _capture(store: Store, base: Base, directory: Path, exclude: Sequence[str]) -> Candidate:
     folder, old = Folder(directory, disposable=True), store.files(base.tree)
     try:
         new, left_out = _new_files(store, base, folder, {os.path.normpath(path) for path in exclude})
@@ -66,12 +73,14 @@ def _new_files(
 ) -> tuple[dict[str, os.stat_result], set[str]]:
     """The files that the base lacks and the patch should have, and the names of what it should not."""
     old = store.files(base.tree)
-    known = names.folders_of(old)
+    known = old.folders
+    # Of an overlay, only the upper folder is listed: whatever it lacks is as the base has it.
+    listed = on_host(folder.root)
     new, left_out = {}, set()
     pending = [""] if folder.is_folder("") else []
     while pending:
         prefix = pending.pop()
-        for name in os.listdir(folder.root / prefix):
+        for name in os.listdir(listed / prefix):
             path = prefix + name
             if name == ".git" or path in exclude or not (status := folder.status(path)):
                 continue
@@ -99,11 +108,11 @@ def _ignored_by_base(store: Store, base: Base, paths: list[str]) -> set[str]:
     if not paths:
         return set()
     above, unfetched = names.folders_of(paths) | {""}, store.unfetched(base.tree)
+    files = store.files(base.tree)
     rules = {
-        path: oid
-        for path, (mode, oid) in store.files(base.tree).items()
-        if os.path.basename(path) == ".gitignore" and os.path.dirname(path) in above
-        if mode in REGULAR and path not in unfetched and not names.forbidden(path)
+        path: files[path][1]
+        for path in (os.path.join(folder, ".gitignore") for folder in above)
+        if path in files and files[path][0] in REGULAR and path not in unfetched and not names.forbidden(path)
     }
     blobs = store.blobs(list(rules.values()))
     with store.scratch() as scratch:
@@ -116,12 +125,12 @@ def _ignored_by_base(store: Store, base: Base, paths: list[str]) -> set[str]:
 def _submodule_edits(store: Store, base: Base, folder: Folder, exclude: Sequence[str]) -> list[Finding]:
     """A patch cannot carry an edit inside a submodule, so a person has to hear of it."""
     findings = []
-    for path, (mode, oid) in store.files(base.tree).items():
-        if mode != GITLINK or not folder.is_folder(path):
+    for path, oid in store.files(base.tree).with_mode(GITLINK).items():
+        if not folder.is_folder(path):
             continue
         if supplied := store.submodule(path, oid):
             within = [name.removeprefix(f"{path}/") for name in exclude if name.startswith(f"{path}/")]
-            inner = capture(*supplied, folder.root / path, exclude=within)
+            inner = _capture(*supplied, folder.root / path, within)
             edited = [change.path for change in inner.changes]
             edited += [found.path or "." for found in inner.findings if found.severity is not Severity.NOTE]
         else:

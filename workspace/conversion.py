@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from verilane.workspace.git import Git, join_paths, split_paths
+from verilane.workspace.listing import Listing
 from verilane.workspace.objects import Objects
 from verilane.workspace.source import Source
 
@@ -72,7 +73,7 @@ def tree_conversions(objects: Objects, tree: str, paths: Collection[str]) -> dic
     if not paths or not attribute_files(objects, tree):
         return dict.fromkeys(paths, Conversion())
     files = objects.files(tree)
-    rules = objects.write_tree({path: files[path] for path in files.where(_is_attributes)})
+    rules = objects.write_tree({path: files[path] for path in attribute_paths(files)})
     with objects.index_of(rules) as index:
         return _ask(objects.git.using(GIT_INDEX_FILE=index), paths, "--cached")
 
@@ -80,9 +81,13 @@ def tree_conversions(objects: Objects, tree: str, paths: Collection[str]) -> dic
 def attribute_files(objects: Objects, tree: str) -> list[str]:
     """The blobs of every attributes file that bears on `tree`."""
     files = objects.files(tree)
-    found = [files[path][1] for path in files.where(_is_attributes)]
+    found = [files[path][1] for path in attribute_paths(files)]
     local = objects.source.common_dir / "info/attributes"
     return [*found, objects.put("blob", local.read_bytes())] if local.is_file() else found
+
+
+def attribute_paths(files: Listing) -> list[str]:
+    return files.where(_is_attributes)
 
 
 def _is_attributes(path: str) -> bool:

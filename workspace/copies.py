@@ -9,12 +9,14 @@ from pathlib import Path
 
 from verilane.contracts.errors import UsageError
 from verilane.host.files import remove_tree
+from verilane.host.overlays import on_host
 from verilane.workspace.conversion import lfs_object, tree_conversions
-from verilane.workspace.disk import MEMORY_LIMIT, Folder, create, mode_of, record, stamp
+from verilane.workspace.disk import MEMORY_LIMIT, Folder, Stamp, create, mode_of, record, stamp
 from verilane.workspace.git import Git, explained, join_paths, split_paths
 from verilane.workspace.names import forbidden, parents
 from verilane.workspace.objects import GITLINK, REGULAR, SYMLINK, Entry, create_git_dir
 from verilane.workspace.store import Base, Checkout, Store, changed_paths
+from verilane.workspace.upper import disturbed
 
 _SETTINGS = """bare = false
 autocrlf = false
@@ -40,55 +42,63 @@ def make_copy(
     `carry` has gitignore-style globs of ignored files to bring from the source. Returns those files.
     """
     directory = Path(os.path.abspath(directory))
-    git = _create_repository(store, base, directory)
-    files, unfetched = store.files(base.tree), store.unfetched(base.tree)
-    if unfetched:
-        # Only a partial clone may commit with blobs missing. This one has no remote to ask for them.
-        git("config", "extensions.partialClone", "nowhere")
-        git("read-tree", base.tree)
-        git("update-index", "--skip-worktree", "-z", "--stdin", stdin=join_paths(unfetched))
-        git("checkout-index", "--index", "-z", "--stdin", stdin=join_paths(files.keys() - unfetched))
-    else:
-        git("read-tree", "--reset", "-u", base.tree)
-    pointers = store.lfs_pointers(base.tree, store.filtered(base.tree))
-    supplied = [path for path, blob in pointers.items() if _supply_lfs(store, directory / path, blob)]
-    if supplied:
-        git("update-index", "--assume-unchanged", "-z", "--stdin", stdin=join_paths(supplied))
-    for path, (mode, oid) in files.items():
-        if mode == GITLINK:
-            _supply_submodule(store, directory, path, oid)
-
-    checkout = store.checkouts[directory] = Checkout(base.tree)
-    checkout.settled = (directory / ".git/index").stat().st_ctime_ns
-    folder = Folder(directory)
-    checkout.written = {p: (entry, stamp(seen)) for p, entry in files.items() if (seen := folder.status(p))}
+    git = create_repository(store, base, directory)
+    install_packs(store.history(base), directory / ".git")
+    check_out(store, base, git)
+    supply_submodules(store, base, directory)
+    settled = (directory / ".git/index").stat().st_ctime_ns
+    store.checkouts[directory] = Checkout(base.tree, as_written(store, base, directory), settled)
     if tree and tree != base.tree:
         move_copy(store, directory, base.tree, tree)
-        _stage(store, git, base.tree, tree)
-    return _carry(store, directory, carry)
+        stage(store, git, directory / ".git", base.tree, tree)
+    return carry_in(store, directory, carry)
 
 
-def _create_repository(store: Store, base: Base, directory: Path) -> Git:
+def create_repository(store: Store, base: Base, directory: Path) -> Git:
+    """All of a copy's .git but its objects and its index."""
     git_dir = directory / ".git"
-    create_git_dir(git_dir, store.source, _SETTINGS)
+    # Only a partial clone may commit with blobs missing. This one has no remote to ask for them.
+    partial = "[extensions]\npartialClone = nowhere\n" if store.unfetched(base.tree) else ""
+    create_git_dir(git_dir, store.source, _SETTINGS + partial)
     with (git_dir / "info/attributes").open("a") as attributes:
         attributes.write("* -filter\n")
-    _install(store.history(base), git_dir)
     (git_dir / "packed-refs").write_bytes(store.tags(base.head))
     (git_dir / "refs/heads/main").write_text(f"{base.commit}\n")
     return Git.isolated(git_dir).working_in(directory)
 
 
-def _install(packs: Iterable[Path], git_dir: Path) -> None:
+def install_packs(packs: Iterable[Path], git_dir: Path) -> None:
     # Copied, not linked: a command could write through a hard link to the objects that judge it.
     for pack in packs:
         shutil.copyfile(pack, git_dir / "objects/pack" / pack.name)
 
 
-def _stage(store: Store, git: Git, old_tree: str, new_tree: str) -> None:
+def check_out(store: Store, base: Base, git: Git) -> None:
+    """Bring the files and the index to the base, from nothing or from an untouched checkout of another."""
+    files, unfetched = store.files(base.tree), store.unfetched(base.tree)
+    if unfetched:
+        git("read-tree", base.tree)
+        git("update-index", "--skip-worktree", "-z", "--stdin", stdin=join_paths(unfetched))
+        git("checkout-index", "-f", "--index", "-z", "--stdin", stdin=join_paths(files.keys() - unfetched))
+    else:
+        git("read-tree", "--reset", "-u", base.tree)
+    pointers = store.lfs_pointers(base.tree, store.filtered(base.tree))
+    supplied = [path for path, blob in pointers.items() if _supply_lfs(store, git.cwd / path, blob)]
+    if supplied:
+        git("update-index", "--assume-unchanged", "-z", "--stdin", stdin=join_paths(supplied))
+
+
+def as_written(store: Store, base: Base, directory: Path) -> dict[str, tuple[Entry, Stamp]]:
+    folder = Folder(directory)
+    return {
+        p: (entry, stamp(seen)) for p, entry in store.files(base.tree).items() if (seen := folder.status(p))
+    }
+
+
+def stage(store: Store, git: Git, git_dir: Path, old_tree: str, new_tree: str) -> None:
     """Put the patch in the index, so that `git ls-files` and `git diff` see it as they would in CI."""
     old, new = store.files(old_tree), store.files(new_tree)
-    _install(store.pack([new_tree, f"^{old_tree}"]), git.cwd / ".git")
+    install_packs(store.pack([new_tree, f"^{old_tree}"]), git_dir)
     paths = changed_paths(old, new)
     rows = [f"0 {old[path][1]}\t{path}" for path in paths if path not in new]
     rows += [f"{new[path][0]} {new[path][1]}\t{path}" for path in paths if path in new]
@@ -102,10 +112,23 @@ def _supply_lfs(store: Store, location: Path, pointer: bytes) -> bool:
     return content is not None
 
 
+def supply_submodules(store: Store, base: Base, directory: Path) -> None:
+    for path, commit in store.files(base.tree).with_mode(GITLINK).items():
+        _supply_submodule(store, directory, path, commit)
+
+
 def _supply_submodule(store: Store, directory: Path, path: str, commit: str) -> None:
-    (directory / path).mkdir(parents=True, exist_ok=True)
-    if supplied := store.submodule(path, commit):
-        make_copy(*supplied, directory / path)
+    (place := directory / path).mkdir(parents=True, exist_ok=True)
+    if not (supplied := store.submodule(path, commit)):
+        return
+    if on_host(place) == place:
+        make_copy(*supplied, place)
+        return
+    with store.scratch() as scratch:  # Git cannot be started in an overlay.
+        make_copy(*supplied, scratch)
+        shutil.copytree(scratch, place, symlinks=True, dirs_exist_ok=True)
+        inner = supplied[0].checkouts
+        inner[on_host(place)] = inner.pop(scratch)
 
 
 def ignored_files(store: Store, globs: Sequence[str]) -> list[str]:
@@ -116,7 +139,7 @@ def ignored_files(store: Store, globs: Sequence[str]) -> list[str]:
     )
 
 
-def _carry(store: Store, directory: Path, globs: Sequence[str]) -> list[str]:
+def carry_in(store: Store, directory: Path, globs: Sequence[str]) -> list[str]:
     if not globs:
         return []
     source, carried = store.source, []
@@ -191,7 +214,27 @@ def _look_changed(location: Path, before: os.stat_result | None) -> None:
 
 
 def _checkout(store: Store, directory: Path, tree: str) -> Checkout:
-    return store.checkouts.get(Path(os.path.abspath(directory))) or Checkout(tree)
+    return store.checkouts.get(on_host(Path(os.path.abspath(directory)))) or Checkout(tree)
+
+
+def _within_reach(store: Store, folder: Folder, tree: str) -> Mapping[str, Entry]:
+    """The files of `tree` that anything can have happened to. An overlay knows which; elsewhere it is all."""
+    checkout, files = _checkout(store, folder.root, tree), store.files(tree)
+    if checkout.lower is None:
+        return files
+    paths = changed_paths(store.files(checkout.rules_from), files)
+    paths += disturbed(folder, on_host(folder.root), checkout.lower)
+    return {path: files[path] for path in paths if path in files}
+
+
+def stamps(store: Store, directory: Path, tree: str) -> set[tuple[str, tuple[int, int] | None]]:
+    """A file of `tree` was written to between two of these if they differ about it."""
+    folder = Folder(directory, disposable=True)
+    return {
+        (path, (seen.st_ino, seen.st_ctime_ns) if (seen := folder.status(path)) else None)
+        for path, (mode, _) in _within_reach(store, folder, tree).items()
+        if mode != GITLINK
+    }
 
 
 def suspects(store: Store, folder: Folder, tree: str) -> tuple[list[str], dict[str, os.stat_result]]:
@@ -199,7 +242,7 @@ def suspects(store: Store, folder: Folder, tree: str) -> tuple[list[str], dict[s
     checkout = _checkout(store, folder.root, tree)
     unfetched = store.unfetched(checkout.rules_from)
     gone, touched = [], {}
-    for path, entry in store.files(tree).items():
+    for path, entry in _within_reach(store, folder, tree).items():
         status = folder.status(path)
         if status is None or mode_of(status) is None:
             if path not in unfetched and not (entry[0] == GITLINK and folder.is_folder(path)):
@@ -211,8 +254,13 @@ def suspects(store: Store, folder: Folder, tree: str) -> tuple[list[str], dict[s
 
 def resized(store: Store, folder: Folder, tree: str, files: Mapping[str, os.stat_result]) -> dict[str, int]:
     """The files whose size alone shows that they are not as we wrote them."""
-    written = _checkout(store, folder.root, tree).written
-    return {p: s.st_size for p, s in files.items() if p not in written or written[p][1][0] != s.st_size}
+    checkout = _checkout(store, folder.root, tree)
+    if checkout.lower:
+        lower = Folder(checkout.lower)
+        sizes = {path: seen.st_size for path in files if (seen := lower.status(path))}
+    else:
+        sizes = {path: checkout.written[path][1][0] for path in files if path in checkout.written}
+    return {path: status.st_size for path, status in files.items() if sizes.get(path) != status.st_size}
 
 
 def read_entries(
@@ -231,8 +279,8 @@ def modified_files(store: Store, directory: Path, tree: str) -> list[str]:
     huge = {path for path, size in resized(store, folder, tree, touched).items() if size > MEMORY_LIMIT}
     now = read_entries(store, folder, tree, {path: touched[path] for path in touched.keys() - huge})
     found = [*gone, *huge, *(path for path, entry in now.items() if entry != files[path])]
-    for path, (mode, oid) in files.items():
-        if mode == GITLINK and folder.is_folder(path) and (supplied := store.submodule(path, oid)):
+    for path, oid in files.with_mode(GITLINK).items():
+        if folder.is_folder(path) and (supplied := store.submodule(path, oid)):
             inner, base = supplied
             found += [f"{path}/{name}" for name in modified_files(inner, directory / path, base.tree)]
     return sorted(found)

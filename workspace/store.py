@@ -1,6 +1,7 @@
 """One run's view of a repository: bases, the trees made from them, and the patches between."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -63,6 +64,8 @@ class Checkout:
     written: dict[str, tuple[Entry, Stamp]] = field(default_factory=dict)
     settled: int = 0
     """A stamp proves something only if its ctime is before this one."""
+    lower: Path | None = None
+    """The pristine tree, if the copy is an overlay on one."""
 
 
 def refusal(base: Base, patch: bytes, code: str, message: str, path: str | None = None) -> Candidate:
@@ -80,6 +83,8 @@ class Store(Objects):
     def __init__(self, source: Source, directory: Path) -> None:
         super().__init__(source, directory)
         self.checkouts: dict[Path, Checkout] = {}
+        self.held = ExitStack()
+        """What its copies keep open: overlays, and the cached trees beneath them."""
         self._inner: dict[str, Store | None] = {}
         self._submodules: dict[tuple[str, str], tuple[Store, Base] | None] = {}
         self._packs: dict[str, list[Path]] = {}
@@ -87,6 +92,7 @@ class Store(Objects):
         self._unfetched: dict[str, set[str]] = {}
 
     def close(self) -> None:
+        self.held.close()
         super().close()
         for inner in filter(None, list(self._inner.values())):
             inner.close()

@@ -9,12 +9,12 @@ import _thread
 import ctypes
 import errno
 import os
-import select
 import struct
 
+from verilane.host._supervisor import notices
 from verilane.host._supervisor.linux import libc
 
-_RECEIVE, _SEND, _IS_VALID = 0xC0502100, 0xC0182101, 0x80082102
+_IS_VALID = 0x80082102
 _PIDFD_OPEN, _PIDFD_GETFD = 434, 438
 _SO_BINDTOIFINDEX, _LOOPBACK_INDEX = 62, 1
 _INTERNET = (_socket.AF_INET, _socket.AF_INET6)
@@ -46,18 +46,11 @@ class Broker:
         _thread.start_new_thread(self._serve, ())
 
     def _serve(self) -> None:
-        poller = select.poll()
-        poller.register(self._listener, select.POLLIN)
-        while poller.poll()[0][1] & select.POLLIN:
-            notice = ctypes.create_string_buffer(80)
+        while notice := notices.receive(self._listener):
             try:
-                libc("ioctl", self._listener, _RECEIVE, notice)
-            except OSError:
-                continue  # The caller was interrupted.
-            try:
-                _thread.start_new_thread(self._answer, (notice.raw,))  # A `connect` can block.
+                _thread.start_new_thread(self._answer, (notice,))  # A `connect` can block.
             except RuntimeError:
-                self._answer(notice.raw)
+                self._answer(notice)
 
     def _answer(self, notice: bytes) -> None:
         key, thread, call, fd, second, third = struct.unpack_from("=QI4xi12xi4xQI", notice)
@@ -66,10 +59,7 @@ class Broker:
             failure = 0
         except Exception as error:
             failure = getattr(error, "errno", None) or errno.EINVAL
-        try:
-            libc("ioctl", self._listener, _SEND, struct.pack("=QqiI", key, 0, -failure, 0))
-        except OSError:
-            return  # The caller is gone.
+        notices.answer(self._listener, key, failure)
 
     def _carry_out(self, key: int, thread: int, call: int, fd: int, second: int, third: int) -> None:
         with open(f"/proc/{thread}/status", "rb") as status:

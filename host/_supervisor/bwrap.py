@@ -18,6 +18,11 @@ class BwrapLaunch(Launch):
         super().__init__(request)
         self._request = request
         self._inherited: list[int] = []
+        self._overlay = None
+        if request["overlay"]:
+            from verilane.host._supervisor.overlay import Visit
+
+            self._overlay = Visit(request["overlay"])
         options = [*request["options"], "--chdir", self.cwd, "--clearenv"]
         for name, value in self.env.items():
             options += ["--setenv", name, value]
@@ -51,6 +56,8 @@ class BwrapLaunch(Launch):
         return str(fd)
 
     def confine(self) -> None:
+        if self._overlay:
+            self._overlay.enter()
         for fd in self._inherited:
             os.set_inheritable(fd, True)
         # Abstract Unix sockets come with the host's network. Landlock hides them, but would disarm setuid.
@@ -61,8 +68,12 @@ class BwrapLaunch(Launch):
     def attend(self) -> None:
         for fd in self._inherited:
             os.close(fd)
-        if not self._request["services"]:
-            return
+        if self._request["services"]:
+            self._relay()
+        if self._overlay:  # After the relay, which forks.
+            self._overlay.attend()
+
+    def _relay(self) -> None:
         from verilane.host._supervisor.relay import start_relay
 
         info = b""

@@ -13,6 +13,7 @@ from verilane.host.backends._policy import Policy, UnusableError, resolve_servic
 from verilane.host.backends._probe import prove
 from verilane.host.backends._seccomp import bwrap_filter, this_machine
 from verilane.host.backends._view import LINUX_SYSTEM, View, real, resolve_view, system_secrets
+from verilane.host.overlays import on_host, overlay_at
 from verilane.host.process import Command, Jail, call
 
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
@@ -41,6 +42,7 @@ class Bwrap:
             "filter": bwrap_filter(machine) if machine else b"",
             "network": policy.network,
             "services": services,
+            "overlay": overlay.orders() if (overlay := overlay_at(policy.tree)) else None,
         }
         return replace(command, jail=Jail("bwrap", settings))
 
@@ -97,18 +99,18 @@ class _Mount:
 
 
 def _file_system(policy: Policy) -> list[str]:
-    view = resolve_view(policy, LINUX_SYSTEM, system_secrets())
+    view = resolve_view(replace(policy, tree=on_host(policy.tree)), LINUX_SYSTEM, system_secrets())
     mounts = _mounts(policy, view)
     _mask(mounts, view)
     options: list[str | Path] = []
     for place in sorted(mounts):
-        if _way_is_clear(place, mounts, view):
+        if _way_is_clear(place, mounts, view, policy.tree):
             options += [*mounts[place].options, place]
     for place, target in view.links.items():
         behind = _behind(place, mounts)
         if behind is None and place not in mounts and place.parts[1] not in ("proc", "dev"):
             options += ["--symlink", target, place]
-        elif behind and behind.is_relative_to(view.tmp) and _way_is_clear(place, mounts, view):
+        elif behind and behind.is_relative_to(view.tmp) and _way_is_clear(place, mounts, view, policy.tree):
             # The temp folder lasts, and bubblewrap before 0.9 fails on a link that is already there.
             behind.parent.mkdir(parents=True, exist_ok=True)
             if not os.path.lexists(behind):
@@ -176,17 +178,17 @@ def _behind(place: Path, mounts: dict[Path, _Mount]) -> Path | None:
     return None
 
 
-def _way_is_clear(place: Path, mounts: dict[Path, _Mount], view: View) -> bool:
+def _way_is_clear(place: Path, mounts: dict[Path, _Mount], view: View, tree: Path) -> bool:
     """bubblewrap follows links to a mount point, and earlier commands can have planted some."""
     behind = _behind(place, mounts)
-    for own in (view.tmp, view.tree):
+    for own, step in ((view.tmp, view.tmp), (view.tree, tree)):
         if behind and behind.is_relative_to(own):
             for part in behind.relative_to(own).parts:
-                own /= part
-                if os.path.islink(own):
-                    if own.is_relative_to(view.tree):
+                step /= part
+                if os.path.islink(step):
+                    if behind.is_relative_to(view.tree):
                         return False
-                    own.unlink()
+                    step.unlink()
     return True
 
 

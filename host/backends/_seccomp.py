@@ -20,6 +20,9 @@ _NUMBERS = {  # x86-64, arm64; -1 where there is no such call
     "openat2": (437, 437),
     "prctl": (157, 167),
     "prlimit64": (302, 261),
+    "rename": (82, -1),
+    "renameat": (264, 38),
+    "renameat2": (316, 276),
     "request_key": (249, 218),
     "seccomp": (317, 277),
     "sendmmsg": (307, 269),
@@ -70,6 +73,10 @@ def call_number(name: str, machine: str) -> int:
 
 def bwrap_filter(machine: str) -> bytes:
     return _compile(_ALWAYS, machine)
+
+
+def rename_filter(machine: str) -> bytes:
+    return _compile([(call, [], _NOTIFY) for call in ("rename", "renameat", "renameat2")], machine)
 
 
 def landlock_filter(machine: str, *, abi: int, network: bool, broker: bool) -> bytes:

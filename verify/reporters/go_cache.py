@@ -22,6 +22,7 @@ import anyio
 
 from verilane.host import places
 from verilane.host.files import entries, read_head, real_folder, remove_tree
+from verilane.host.overlays import on_host
 from verilane.host.process import run
 from verilane.host.sandbox import Project, Sandbox, open_sandbox
 
@@ -70,7 +71,7 @@ async def _need(sandbox: Sandbox) -> _Need | None:
     settings = dict(zip(_SETTINGS, os.fsdecode(asked.stdout).split("\n"), strict=False))
     root = Path(settings["GOROOT"])
     # A toolchain that came with the project, or that setup fetched, is the project's code.
-    own = (sandbox.root, sandbox.tree, sandbox.scratch)
+    own = (sandbox.root, on_host(sandbox.tree), sandbox.scratch)
     if asked.exit_code != 0 or not root.is_absolute() or any(map(root.is_relative_to, own)):
         return None
     names = {"testing"}
