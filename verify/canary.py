@@ -2,7 +2,7 @@
 
 import posixpath
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -36,7 +36,7 @@ class Flight:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class Trial:
     seen: Observation
     victims: Sequence[Case] = ()
     failed: set[str] = field(default_factory=set)
@@ -52,20 +52,24 @@ class _Trial:
         return not (self.seen.execution.passed or self.failed or self.survivors)
 
 
-async def fly(bench: Bench, check: int, result: Grade, seal: Seal) -> Flight:
-    """`result` is the run that the check has just passed on this bench, which is not clean afterwards."""
+async def fly(
+    bench: Bench,
+    check: int,
+    result: Grade,
+    seal: Seal,
+    early: Callable[[Grade], Awaitable[Trial | None]] | None = None,
+) -> Flight:
+    """`result` is the run that the check has just passed on this bench, which is not clean afterwards.
+
+    `early` may have a first trial that ran beside it.
+    """
     if scripts := _scripts(check, result, seal):
         flight = await _fly_script(bench, check, result, scripts)
         if flight.state:
             return flight
-    chosen = _choose(bench, result, random.SystemRandom())
-    planted = plant(chosen, bench.read, random.SystemRandom())
-    if not planted.victims:
+    trial = (await early(result) if early else None) or await _first_trial(bench, check, result)
+    if trial is None:
         return Flight()
-    trial = await _try(bench, check, planted)
-    if trial.silent:
-        # Some checks cannot run twice in one folder.
-        trial = await _try_afresh(bench.job, bench.tree, check, chosen) or trial
     if trial.silent:
         message = f"`{result.command}` failed before it reached the planted failure, so that shows nothing."
         return Flight(None, [note("canary_inconclusive", message)])
@@ -74,7 +78,7 @@ async def fly(bench: Bench, check: int, result: Grade, seal: Seal) -> Flight:
         unheard = [case for case in trial.victims if case.id not in trial.failed]
         if not (trial.caught and unheard):
             break
-        later = await _try(bench, check, plant(unheard, bench.read, random.SystemRandom()))
+        later = await try_planted(bench, check, plant(unheard, bench.read, random.SystemRandom()))
         if later.silent or not later.victims:
             break
         trial = later
@@ -83,7 +87,19 @@ async def fly(bench: Bench, check: int, result: Grade, seal: Seal) -> Flight:
     return await _calibrate(bench.job, check, result, trial)
 
 
-async def _calibrate(job: Job, check: int, result: Grade, trial: _Trial) -> Flight:
+async def _first_trial(bench: Bench, check: int, result: Grade) -> Trial | None:
+    chosen = choose(bench, result.cases("passed"), set(result.changes.fixed), random.SystemRandom())
+    planted = plant(chosen, bench.read, random.SystemRandom())
+    if not planted.victims:
+        return None
+    trial = await try_planted(bench, check, planted)
+    if trial.silent:
+        # Some checks cannot run twice in one folder.
+        return await _try_afresh(bench.job, bench.tree, check, chosen) or trial
+    return trial
+
+
+async def _calibrate(job: Job, check: int, result: Grade, trial: Trial) -> Flight:
     """What also survives on the base is a limit of our planting, or the check's own habit."""
     before = result.base.report.cases
     usable = [before[c.id] for c in trial.victims if c.id in before and before[c.id].outcome == "passed"]
@@ -107,17 +123,17 @@ def _survived(message: str, path: str | None = None, line: int | None = None) ->
     return Flight("survived", [review("canary_survived", f"{message} {advice}", path, line)])
 
 
-async def _try(bench: Bench, check: int, planted: Planted) -> _Trial:
+async def try_planted(bench: Bench, check: int, planted: Planted) -> Trial:
     if any(case.runner == "junit" for case in planted.victims):
         await bench.write(planted.files)  # It has no hook that could.
     plan = Plan(keep_going=True, only=planted.victims, plant=planted.files)
     seen = await bench.check(bench.job.settings.checks[check], plan, "canary")
     outcomes = {c.id: seen.report.cases[c.id].outcome for c in planted.victims if c.id in seen.report.cases}
     failed = {key for key, outcome in outcomes.items() if outcome == "failed"}
-    return _Trial(seen, planted.victims, failed, outcomes.keys() - failed)
+    return Trial(seen, planted.victims, failed, outcomes.keys() - failed)
 
 
-async def _try_afresh(job: Job, tree: str, check: int, cases: Sequence[Case]) -> _Trial | None:
+async def _try_afresh(job: Job, tree: str, check: int, cases: Sequence[Case]) -> Trial | None:
     async with AsyncExitStack() as stack:
         bench = await _fresh(stack, job, tree, check)
         planted = plant(cases, bench.read, random.SystemRandom()) if bench else None
@@ -130,7 +146,7 @@ async def _try_afresh(job: Job, tree: str, check: int, cases: Sequence[Case]) ->
             # These tests are compiled by the check itself.
             await bench.check(job.settings.checks[check], Plan(only=cases), "canary")
             planted = plant(cases, bench.read, random.SystemRandom())
-        return await _try(bench, check, planted) if bench and planted and planted.victims else None
+        return await try_planted(bench, check, planted) if bench and planted and planted.victims else None
 
 
 async def _fresh(stack: AsyncExitStack, job: Job, tree: str, check: int) -> Bench | None:
@@ -179,14 +195,13 @@ def _spoiled(bench: Bench, path: str) -> Mapping[str, bytes]:
     return {path: planted} if planted else {}
 
 
-def _choose(bench: Bench, result: Grade, rng: random.Random) -> list[Case]:
+def choose(bench: Bench, passed: Iterable[Case], mended: set[str], rng: random.Random) -> list[Case]:
     """The tests that the patch fixed, and quick ones from the files most likely to load its code."""
     grouped: dict[tuple[str | None, str], _Function] = {}
-    for case in result.cases("passed"):
+    for case in passed:
         if case.file and case.kind != "load":
             grouped.setdefault((case.file, case.name or case.title), []).append(case)
     functions = rng.sample(list(grouped.values()), len(grouped))
-    mended = set(result.changes.fixed)
     fixed = [each for each in functions if any(case.id in mended for case in each)]
     others = [each for each in functions if not any(case.id in mended for case in each)]
     others = [each for each in others if _is_cheap(each)] or sorted(others, key=_seconds)[:1]

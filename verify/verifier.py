@@ -7,9 +7,9 @@ from verilane.policy.classes import is_manifest
 from verilane.verify import canary, rewrites
 from verilane.verify.baseline import Baseline, baseline_of
 from verilane.verify.bench import Bench, open_bench
+from verilane.verify.early_canary import EarlyCanary, early_canary
 from verilane.verify.evidence import fixed_by, new_tests
 from verilane.verify.grading import Grade, doubts, grade, lost_tests, note, overruns, regrade, review
-from verilane.verify.hidden import run_hidden
 from verilane.verify.job import Job
 from verilane.verify.proof import Proof, check_result
 from verilane.verify.sealed_run import brings_first_tests, grade_sealed, judge_losses, judge_sealed
@@ -55,6 +55,8 @@ class _Verification:
             if tree != parts.patched:
                 await self._sealed_run(parts, tree)
         if self.job.settings.hidden_tests and self.trusted:
+            from verilane.verify.hidden import run_hidden
+
             states, findings = await run_hidden(self.job, parts, self.trusted)
             self._report(findings)
             for check, state in states.items():
@@ -64,7 +66,10 @@ class _Verification:
     async def _own_run(self) -> Seal | None:
         """None if there is no point in going on."""
         job = self.job
-        async with open_bench(job, "patch", self.candidate.tree) as bench:
+        async with (
+            open_bench(job, "patch", self.candidate.tree) as bench,
+            early_canary(job, bench.tree, self.baseline.of(0)) as early,
+        ):
             if failure := await bench.prepare():
                 self._report([self.baseline.failure or failure])
                 return None
@@ -90,7 +95,7 @@ class _Verification:
                 self._report(doubts(result, lenient=job.settings.allow_preexisting))
                 if check in self.trusted and not result.hollow:
                     self._report(lost_tests(result, Severity.REVIEW, ", though the patch changes no test"))
-            await self._examine(bench, parts, self.own)
+            await self._examine(bench, parts, self.own, early)
         return parts
 
     async def _complete_baseline(self) -> None:
@@ -111,7 +116,11 @@ class _Verification:
     async def _sealed_run(self, parts: Seal, tree: str) -> None:
         job = self.job
         checks = [check for check in self.own if parts.tree_for(check) == tree]
-        async with open_bench(job, "sealed", tree) as bench:
+        canaries = tree != job.base.tree
+        async with (
+            open_bench(job, "sealed", tree) as bench,
+            early_canary(job, tree, self.baseline.of(0) if canaries and 0 in checks else None) as early,
+        ):
             if failure := await bench.prepare():
                 self._report([review("tests_changed", failure.message, parts.restored[0])])
                 return
@@ -128,10 +137,15 @@ class _Verification:
                 if sealed.whole:
                     passed[check] = sealed
                     self._report(judge_losses(own, sealed, self.own) if not own.hollow else ())
-            await self._examine(bench, parts, passed, canaries=tree != job.base.tree)
+            await self._examine(bench, parts, passed, early, canaries)
 
     async def _examine(
-        self, bench: Bench, parts: Seal, results: dict[int, Grade], canaries: bool = True
+        self,
+        bench: Bench,
+        parts: Seal,
+        results: dict[int, Grade],
+        early: EarlyCanary | None,
+        canaries: bool = True,
     ) -> None:
         """Ask whether runs that have just passed on this bench were honest ones."""
         self._report(rewrites.by_setup(bench.rewritten_by_setup, self.baseline.rewritten_by_setup))
@@ -145,7 +159,8 @@ class _Verification:
                 and self.proof.checks[check].canary != "survived"
             ):
                 earlier = len(self.job.executions)
-                flight = await canary.fly(bench, check, result, parts)
+                ahead = early.trial_for if early and check == 0 else None
+                flight = await canary.fly(bench, check, result, parts, ahead)
                 self._report(flight.findings)
                 stopped = any(overruns(self.job.executions[earlier:]))
                 if flight.state and not (stopped and flight.state == "caught"):

@@ -1,0 +1,54 @@
+"""Commands that run beside a run's main line, and enter its record in an order that no race decides."""
+
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import anyio
+from anyio.abc import TaskGroup
+
+from verilane.contracts.events import Event
+from verilane.verify.job import Job
+
+
+class Aside:
+    """What runs under `job` is held back until `adopt`, unless `live` is set."""
+
+    def __init__(self, main: Job, *, live: bool = False) -> None:
+        self.live = live
+        self._main = main
+        self._events: list[Event] = []
+        self._adopted = 0
+        logs = Path(tempfile.mkdtemp(prefix="logs-", dir=main.work_dir))
+        self.job = replace(main, emit=self._hold, executions=[], log_dir=logs)
+
+    def adopt(self) -> None:
+        main = self._main
+        for each in self.job.executions[self._adopted :]:
+            log = main.log_dir / f"{len(main.executions) + 1:02}-{each.stage}-{each.kind}.log"
+            shutil.copyfile(self.job.log_dir / Path(each.log).name, log)
+            main.executions.append(each.model_copy(update={"log": f"{log.parent.name}/{log.name}"}))
+            self._adopted += 1
+        while self._events:
+            main.emit(self._events.pop(0))
+
+    def _hold(self, event: Event) -> None:
+        self._events.append(event)
+        if self.live:
+            self.adopt()
+
+
+@asynccontextmanager
+async def side_by_side() -> AsyncIterator[TaskGroup]:
+    """A task group whose first error comes out as itself, since callers handle errors by their type."""
+    try:
+        async with anyio.create_task_group() as tasks:
+            yield tasks
+    except BaseExceptionGroup as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error from error.__cause__
