@@ -17,6 +17,9 @@ Work = Callable[[], Awaitable[None]]
 
 
 class Company:
+    shares_baseline = False
+    """If so, the baseline is finished before an agent starts, since it must outlast any one of them."""
+
     async def backend(self, choice: SandboxChoice) -> Backend:
         return await select_backend(choice)
 

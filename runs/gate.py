@@ -11,7 +11,6 @@ from verilane.contracts.findings import Finding, Severity
 from verilane.contracts.result import Approval, RunResult
 from verilane.policy.settings import PROJECT_FILE, load_project_config
 from verilane.runs.approval import Grant, clean_digests, new_approval, other_patch
-from verilane.runs.judge import judge
 from verilane.runs.plan import Caller, Site, new_request, open_site, settle
 from verilane.runs.run import Run
 from verilane.verify.job import Job
@@ -132,6 +131,8 @@ async def gate_candidate(
     run = Run(site, base, request, caller, grant=grant)
 
     async def work(job: Job) -> None:
+        from verilane.runs.judge import judge
+
         run.take(candidate)
         await judge(run, job)
 

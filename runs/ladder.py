@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 import anyio
@@ -15,12 +16,11 @@ from verilane.contracts.session import Standing
 from verilane.contracts.verdicts import Failure, Verdict
 from verilane.native.desk import Allowance
 from verilane.policy.instructions import build_feedback
-from verilane.runs.judge import judge
 from verilane.runs.lanes import Lane, journal_folder, new_lane
 from verilane.runs.run import Run
+from verilane.verify.base_trial import base_beside, may_overlap, try_base
 from verilane.verify.job import Job
 from verilane.verify.proof import Proof
-from verilane.verify.verifier import try_base
 from verilane.workspace.store import Candidate
 
 STANDING_FILE = "state/ladder.json"
@@ -75,7 +75,8 @@ class Ladder:
                 run.outcome = self._standing.outcome
                 run.report(self._standing.findings)
             else:
-                await self._produce(lane)
+                async with AsyncExitStack() as beside:
+                    await self._produce(lane, beside)
             await self._judge()
         if budget.cancelled_caught:
             message = f"The run's budget of {self._job.settings.max_seconds:g} s is spent."
@@ -83,11 +84,11 @@ class Ladder:
             self._hopeless = True
         return run.close_attempt()
 
-    async def _produce(self, lane: Lane) -> None:
+    async def _produce(self, lane: Lane, beside: AsyncExitStack) -> None:
         run, standing = self._run, self._standing
         run.outcome = lane.absent()
         if run.outcome is None:
-            if not (lane.bench or await self._open(lane)):
+            if not (lane.bench or await self._open(lane, beside)):
                 return
             number = len(standing.attempts) + 1
             run.emit(AttemptStarted(**dict(lane.rung), number=number, repair=standing.repair))
@@ -99,12 +100,15 @@ class Ladder:
             run.report([Finding(code=outcome.failure.value, severity=Severity.ERROR, message=message)])
         self._save(standing.model_copy(update={"outcome": outcome, "findings": run.attempt_findings}))
 
-    async def _open(self, lane: Lane) -> bool:
+    async def _open(self, lane: Lane, beside: AsyncExitStack) -> bool:
         """What fails on the base would fail for every agent, so nobody is paid to find that out."""
         run = self._run
         if not self._job.baselines:
             run.enter("baseline")
-        await run.company.try_base(run, self._job, self._try_base)
+        if self._job.baselines or run.company.shares_baseline or not may_overlap(self._job):
+            await run.company.try_base(run, self._job, self._try_base)
+        else:
+            await beside.enter_async_context(base_beside(self._job, self._report_of_base))
         if not run.stopped:
             run.enter("agent")
             run.report(filter(None, [await lane.open(self._work.tree)]))
@@ -113,6 +117,10 @@ class Ladder:
 
     async def _try_base(self) -> None:
         self._run.report(await try_base(self._job))
+
+    def _report_of_base(self, problems: list[Finding]) -> None:
+        self._run.report(problems)
+        self._hopeless |= bool(problems)
 
     async def _judge(self) -> None:
         run, known = self._run, len(self._run.findings)
@@ -124,6 +132,8 @@ class Ladder:
             self._last = (run.candidate.tree, run.findings[known:], run.proof)
 
     async def _judge_and_review(self) -> None:
+        from verilane.runs.judge import judge
+
         await judge(self._run, self._job)
         await self._review()
 

@@ -154,6 +154,8 @@ class _Trace:
                 failed = event.exit_code != 0 and (event.kind == "setup" or event.stage in _MEANT_TO_PASS)
                 stop = "over_limit" if event.overrun else "timeout"
                 error = stop if event.exit_code is None else f"{event.kind}_failed"
+                # A command that ran beside others is logged once it has ended.
+                ran.start = min(ran.start, self._now - timedelta(seconds=event.seconds))
                 ran.close(self._now, facts, error if failed else None)
             case ev.FindingRaised(finding=finding):
                 facts = {

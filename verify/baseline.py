@@ -1,11 +1,7 @@
 """What the checks do on the base. It is cached, since one base meets many patches."""
 
-import hashlib
-import json
 import os
-import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,18 +11,16 @@ from pydantic import TypeAdapter
 from verilane import __version__
 from verilane.contracts.findings import Finding
 from verilane.contracts.resources import Overrun
-from verilane.host.places import cache_dir
+from verilane.host.caches import cache_key
 from verilane.host.relocation import Moves
 from verilane.host.variables import plain_variables
+from verilane.verify.baseline_cache import open_slot
 from verilane.verify.bench import Observation, open_bench
 from verilane.verify.job import Job
 from verilane.verify.reporters.report import Report
 from verilane.verify.reporters.rig import Plan
 from verilane.verify.startup import cannot_start
 from verilane.workspace.copies import ignored_files
-
-# Setup may install newer releases tomorrow, and nothing that we can look at would show it.
-_MAX_AGE_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -65,33 +59,45 @@ class Baseline:
 _STORED = TypeAdapter(Baseline)
 
 
-async def baseline_of(job: Job, *, lenient: bool = False) -> Baseline:
-    """Runners keep going past a failure. With `lenient`, so does the rest of the check."""
+_OnLast = Callable[[Path], None] | None
+
+
+async def baseline_of(job: Job, *, lenient: bool = False, on_last: _OnLast = None) -> Baseline:
+    """Runners keep going past a failure. With `lenient`, so does the rest of the check.
+
+    `on_last` is the plan's `on_begin` for the last check, if all that came before it could start.
+    """
     lenient = lenient or job.settings.allow_preexisting
     if lenient not in job.baselines:
         async with job.baseline_lock:
             if lenient not in job.baselines:
-                job.baselines[lenient] = await _take(job, lenient)
+                job.baselines[lenient] = await _take(job, lenient, on_last)
     return job.baselines[lenient]
 
 
-async def _take(job: Job, lenient: bool) -> Baseline:
-    # What a service holds is no part of the key.
-    path = None if job.settings.services else cache_dir() / "baselines" / f"{_key(job, lenient)}.json"
-    found = _load(path) if path and job.settings.baseline_cache else None
-    baseline = found or await _observe(job, lenient)
-    settled = all(each.exit_code is not None and not each.unstartable for each in baseline.checks)
-    if path and settled and not (found or baseline.failure):
-        _store(path, baseline)
-    return baseline
+async def _take(job: Job, lenient: bool, on_last: _OnLast) -> Baseline:
+    if job.settings.services:  # What a service holds is no part of the key.
+        return await _observe(job, lenient, on_last)
+    with open_slot(_key(job, lenient)) as slot:
+        if job.settings.baseline_cache and (stored := await slot.stored_or_claimed(job.settings.timeout)):
+            with suppress(ValueError):
+                return replace(_STORED.validate_python(stored), cached=True)
+        baseline = await _observe(job, lenient, on_last)
+        settled = all(each.exit_code is not None and not each.unstartable for each in baseline.checks)
+        if settled and not baseline.failure:
+            slot.store(_STORED.dump_python(baseline))
+        return baseline
 
 
-async def _observe(job: Job, lenient: bool) -> Baseline:
+async def _observe(job: Job, lenient: bool, on_last: _OnLast) -> Baseline:
     async with open_bench(job, "base", job.base.tree) as bench:
         if failure := await bench.prepare():
             return Baseline(failure=failure)
-        plan = Plan(keep_going=True, lenient=lenient)
-        checks = [_reference(await bench.check(step, plan)) for step in job.settings.checks]
+        checks: list[Reference] = []
+        for step in job.settings.checks:
+            last = len(checks) + 1 == len(job.settings.checks) and not any(c.unstartable for c in checks)
+            plan = Plan(keep_going=True, lenient=lenient, on_begin=on_last if last else None)
+            checks.append(_reference(await bench.check(step, plan)))
         return Baseline(checks, bench.rewritten_by_setup)
 
 
@@ -122,7 +128,7 @@ def _key(job: Job, lenient: bool) -> str:
         plain_variables(job.environ, Moves({})),
         [(str(path), _stamp(path)) for path in _installed(job)],
     ]
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+    return cache_key(*facts)
 
 
 def _installed(job: Job) -> Iterator[Path]:
@@ -149,22 +155,3 @@ def _stamp(path: Path) -> int | None:
         return path.stat().st_mtime_ns
     except OSError:
         return None
-
-
-def _load(path: Path) -> Baseline | None:
-    with suppress(OSError, ValueError):
-        if 0 <= time.time() - path.stat().st_mtime < _MAX_AGE_SECONDS:
-            return replace(_STORED.validate_python(json.loads(path.read_bytes())), cached=True)
-    return None
-
-
-def _store(path: Path, baseline: Baseline) -> None:
-    """A cache that cannot be written costs only time."""
-    with suppress(OSError, ValueError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for old in path.parent.iterdir():
-            if time.time() - old.stat().st_mtime > _MAX_AGE_SECONDS:
-                old.unlink()
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
-            json.dump(_STORED.dump_python(baseline), draft)
-        os.replace(draft.name, path)

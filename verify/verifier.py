@@ -18,13 +18,6 @@ from verilane.verify.startup import cannot_start
 from verilane.workspace.store import Candidate
 
 
-async def try_base(job: Job) -> list[Finding]:
-    """What would make an agent's work unverifiable: setup that fails, or a check that cannot start."""
-    baseline = await baseline_of(job)
-    problems = [baseline.failure, *(each.unstartable for each in baseline.checks)]
-    return [problem for problem in problems if problem][:1]
-
-
 async def verify_patch(job: Job, candidate: Candidate) -> Proof:
     verification = _Verification(job, candidate, await baseline_of(job))
     earlier = len(job.executions)

@@ -68,6 +68,8 @@ class Commons:
 class Rivals(Company):
     """One candidate's view of the others."""
 
+    shares_baseline = True
+
     def __init__(self, commons: Commons, hidden: Sequence[Path], gaps: Callable[[str], list[str]]) -> None:
         self._commons, self._hidden, self._gaps = commons, hidden, gaps
         self.job: Job | None = None

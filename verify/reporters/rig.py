@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -29,6 +29,8 @@ class Plan:
     """A runner that has any of these tests may leave out the others."""
     plant: Mapping[str, bytes] = field(default_factory=dict)
     """Files to overwrite as a runner starts: after a linter or a compiler in the same check has read them."""
+    on_begin: Callable[[Path], None] | None = None
+    """Is told the folder in which each runner leaves a file as it starts."""
 
 
 class Family(Protocol):
@@ -65,6 +67,8 @@ class Rig:
         """Get ready for one check, whose environment would be `env`. Returns the one to use."""
         root = self._sandbox.root
         self._reports = Path(tempfile.mkdtemp(prefix="", dir=self._sandbox.exchange))
+        if plan.on_begin:
+            plan.on_begin(self._reports)
         plants = Path(tempfile.mkdtemp(prefix="", dir=self.folder))
         for number, content in enumerate(plan.plant.values()):
             (plants / str(number)).write_bytes(content)
