@@ -53,6 +53,8 @@ class Environments:
     hide: list[Path] = field(default_factory=list)
     aliases: list[tuple[Path, Path]] = field(default_factory=list)
     layers: list[Layer] = field(default_factory=list)
+    sites: list[tuple[Path, str]] = field(default_factory=list)
+    """For each `site-packages`: the host's folder that takes its environment's writes, and the path in it."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,9 @@ def make_environments(
             _overlay(site, plan, site.scratch / "layers" / str(number), made)
         else:
             _mirror(site, plan, site.scratch / "originals" / str(number) / plan.original.name, made)
+        if plan.environment.python and not plan.environment.named:
+            top = made.layers[-1].upper if plan.in_place and site.backend.overlays else plan.target
+            made.sites += [(top, str(p.relative_to(plan.original))) for p in _site_folders(plan.original)]
         if not plan.target.is_relative_to(site.tree):
             made.write.append(plan.target)
         _show_linked_projects(plan.original, plan.environment.python, home, made)

@@ -91,6 +91,7 @@ class Sandbox:
         self._private = make_environments(site, project.environments, user, virtualenvs)
         self.moves = self._private.moves
         """Leads from the user's folders to their twins in this sandbox."""
+        self.site_folders = self._private.sites
         self._toolchains = find_toolchains(environ)
         programs = [path / "bin/python" for path in self._private.originals]
         programs += [each.program for each in named if each.program.name.startswith(("python", "pypy"))]

@@ -24,8 +24,8 @@ from verilane.verify.job import Job
 from verilane.verify.provenance import Provenance, secure_provenance
 from verilane.verify.reporters.python import keeping_hook
 from verilane.verify.reporters.report import Report, combine
-from verilane.verify.reporters.rig import Plan, Rig
 from verilane.workspace.copies import modified_files, move_copy, stamps
+from verilane.verify.reporters.rig import Plan, Rig, prepare_untouched
 from verilane.workspace.disk import Folder
 from verilane.workspace.layered import Copy, complete, open_copy
 from verilane.workspace.store import changed_paths
@@ -218,6 +218,8 @@ def new_bench(job: Job, stage: Stage, tree: str, name: str = "") -> Bench:
         environ=job.environ,
         steps=[*job.settings.setup, *job.settings.checks],
     )
+    if stage != "agent":
+        prepare_untouched(sandbox)
     return Bench(job, stage, tree, sandbox, copy)
 
 

@@ -24,6 +24,7 @@ from verilane.verify import _inspector
 from verilane.verify._inspector.shared import Report, Request
 from verilane.verify.builds import NATIVE_SOURCES, WEB_SOURCES, Product, Sources, shown_as
 from verilane.verify.manifests import Manifests, read_manifests
+from verilane.verify.staging import stage_modules
 
 _START = "import sys; sys.path.append(sys.argv[1]); from verilane.verify._inspector.main import main; main()"
 _INSPECTION_SECONDS = 300
@@ -241,11 +242,8 @@ class _Audit:
 def _stage_inspector(folder: Path) -> Path:
     """Our own files may lie inside the project under test, so the inspector runs from a copy."""
     if not folder.exists():
-        package = Path(_inspector.__file__).parent
-        shutil.copytree(package, folder / "verilane/verify/_inspector")
-        (folder / "verilane/host").mkdir()
-        for module in (files, relocation):
-            shutil.copy(str(module.__file__), folder / "verilane/host")
+        stage_modules(Path(_inspector.__file__).parent.glob("*.py"), folder / "verilane/verify/_inspector")
+        stage_modules((Path(str(each.__file__)) for each in (files, relocation)), folder / "verilane/host")
     return folder
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from verilane.contracts.findings import Finding, Severity
 from verilane.policy.classes import is_test_file
 from verilane.verify.bench import Bench, ending
+from verilane.verify.comparison import compare
 from verilane.verify.grading import Grade, grade, lost_tests, review
 from verilane.verify.job import Job
 from verilane.verify.reporters.report import Case
@@ -25,6 +26,13 @@ async def grade_sealed(bench: Bench, seal: Seal, check: int, own: Grade) -> Grad
         # A failure that the base had is forgiven only while the patch leaves it in plain sight.
         return replace(sealed, failure=review("tests_changed", "The base's failing tests were changed."))
     return sealed
+
+
+def as_on_base(own: Grade) -> Grade:
+    """The run of a check that passed on the base and on the patch, with what it showed on the base."""
+    base = own.base
+    seen = replace(own.seen, report=base.report, rewritten=base.rewritten, touched=base.touched)
+    return Grade(seen, base, compare(base.report, base.report), failure=None)
 
 
 def _unexcused(own: Grade, sealed: Grade) -> list[Case]:

@@ -12,7 +12,13 @@ from verilane.verify.evidence import fixed_by, new_tests
 from verilane.verify.grading import Grade, doubts, grade, lost_tests, note, overruns, regrade, review
 from verilane.verify.job import Job
 from verilane.verify.proof import Proof, check_result
-from verilane.verify.sealed_run import brings_first_tests, grade_sealed, judge_losses, judge_sealed
+from verilane.verify.sealed_run import (
+    as_on_base,
+    brings_first_tests,
+    grade_sealed,
+    judge_losses,
+    judge_sealed,
+)
 from verilane.verify.sealing.trees import Seal, seal
 from verilane.verify.startup import cannot_start
 from verilane.workspace.store import Candidate
@@ -110,6 +116,10 @@ class _Verification:
         job = self.job
         checks = [check for check in self.own if parts.tree_for(check) == tree]
         canaries = tree != job.base.tree
+        if not canaries and self._baseline_is_the_sealed_run():
+            for check in checks:
+                self._take_sealed(parts, check, as_on_base(self.own[check]))
+            return
         async with (
             open_bench(job, "sealed", tree) as bench,
             early_canary(job, tree, self.baseline.of(0) if canaries and 0 in checks else None) as early,
@@ -119,18 +129,29 @@ class _Verification:
                 return
             passed = {}
             for check in checks:
-                own = self.own[check]
-                self.trusted[check] = sealed = await grade_sealed(bench, parts, check, own)
-                self.proof.mark(check, fixed=sealed.changes.fixed)
-                if sealed.failure and brings_first_tests(job, parts, own, sealed):
-                    self.unjudged.append(check)
-                    continue
-                self.proof.mark(check, sealed="passed" if sealed.whole else "failed")
-                self._report(judge_sealed(job, parts, own, sealed))
-                if sealed.whole:
+                sealed = await grade_sealed(bench, parts, check, self.own[check])
+                if self._take_sealed(parts, check, sealed):
                     passed[check] = sealed
-                    self._report(judge_losses(own, sealed, self.own) if not own.hollow else ())
             await self._examine(bench, parts, passed, early, canaries)
+
+    def _baseline_is_the_sealed_run(self) -> bool:
+        """For a sealed tree that is the base. A stored baseline may be a day old, and does not stand in."""
+        green = all(own.base.green and own.seen.execution.passed for own in self.own.values())
+        return green and not self.baseline.cached
+
+    def _take_sealed(self, parts: Seal, check: int, sealed: Grade) -> bool:
+        """Whether the check passed, with every test of the base's."""
+        own = self.own[check]
+        self.trusted[check] = sealed
+        self.proof.mark(check, fixed=sealed.changes.fixed)
+        if sealed.failure and brings_first_tests(self.job, parts, own, sealed):
+            self.unjudged.append(check)
+            return False
+        self.proof.mark(check, sealed="passed" if sealed.whole else "failed")
+        self._report(judge_sealed(self.job, parts, own, sealed))
+        if sealed.whole and not own.hollow:
+            self._report(judge_losses(own, sealed, self.own))
+        return sealed.whole
 
     async def _examine(
         self,

@@ -203,3 +203,58 @@ def test_a_side_effect_that_may_be_half_done_is_not_resumed(repo, agents, tmp_pa
     done = verilane("resume", "--json", cwd=repo.root, env=env)
     assert (done.code, done.json["error"]["code"], logged()) == (2, "resume_unsafe", before)
     assert cause in done.json["error"]["message"]
+
+
+WAITS_ON_THE_BASE = """\
+import os, time, unittest
+from calc import add
+
+
+class T(unittest.TestCase):
+    def test_add(self):
+        while add(2, 3) != 5 and not os.path.exists(os.path.expanduser("~/go")):
+            time.sleep(0.02)
+        self.assertEqual(add(2, 3), 5)
+"""
+
+
+@pytest.fixture
+def climb_beside_the_base(make_repo, tmp_path, monkeypatch):
+    """The suite cannot end on the base before the agent has started."""
+    if not shutil.which("bwrap"):
+        missing("bubblewrap")
+    (work := tmp_path / "w").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(work))
+
+    def observe(event):
+        for home in work.glob("*/*/s/home") if isinstance(event, AgentStarted) else ():
+            (home / "go").touch()
+
+    def climb(env, check, **files):
+        repo = make_repo({**CALC, "test_calc.py": WAITS_ON_THE_BASE, **files})
+        caller = Caller(directory=repo.root, environ=environment(env), observe=observe)
+        options = Options(runtime="codex:alpha,codex:beta", checks=[check], timeout=120)
+        result = anyio.run(delegate, "Fix add.", options, caller)
+        return result, json.loads(Path(result.run_dir, "verification.json").read_text())["executions"]
+
+    return climb
+
+
+@pytest.mark.real
+def test_the_agent_starts_once_the_runner_has_on_the_base(climb_beside_the_base, agents):
+    result, executions = climb_beside_the_base(agents(alpha=FIX), "python3 -m unittest")
+    assert (story(result), result.evidence) == ([("alpha", 0, "verified")], "fixed")
+    assert [(each["stage"], each["exit_code"]) for each in executions] == [
+        ("base", 1),
+        ("patch", 0),
+        ("canary", 1),
+    ]
+
+
+@pytest.mark.real
+def test_a_check_that_turns_out_not_to_start_stops_the_agent(climb_beside_the_base, agents):
+    script = "python3 -m unittest\nno-such-linter\n"
+    result, executions = climb_beside_the_base(agents(alpha="sleep 600"), "sh all.sh", **{"all.sh": script})
+    assert story(result) == [("alpha", 0, "check_cannot_start")]
+    assert [finding.code for finding in result.findings] == ["check_cannot_start"]
+    assert [(each["stage"], each["exit_code"]) for each in executions] == [("base", 127)]

@@ -12,9 +12,12 @@ from typing import Protocol
 
 from verilane.host.sandbox import Sandbox
 from verilane.verify.reporters import cargo, go, junit, node, python
+from verilane.verify.reporters.launchers import provides
 from verilane.verify.reporters.report import Case, Report, read_reports
+from verilane.verify.staging import stage_modules
 
 _HOOKS = Path(__file__).parent / "hooks"
+_FOLDER = "hooks"
 
 
 @dataclass(frozen=True)
@@ -46,19 +49,27 @@ class Family(Protocol):
 _FAMILIES: Sequence[Family] = (python, node, go, cargo)
 
 
+def prepare_untouched(sandbox: Sandbox) -> None:
+    """Do the part of `Rig.install` that is quicker while no command has run in the sandbox. Optional."""
+    python.open_doors(sandbox, sandbox.scratch / _FOLDER)
+
+
 class Rig:
     """The hooks' folder is read-only to checks, so we can safely write there between them."""
 
     def __init__(self, sandbox: Sandbox, junit_globs: Sequence[str] = ()) -> None:
         self._sandbox = sandbox
         self._junit = junit.Watch(sandbox, junit_globs)
-        self.folder = sandbox.scratch / "hooks"
+        self.folder = sandbox.scratch / _FOLDER
         self.programs = [Path(os.path.realpath(sys.executable))]
         """Some hooks run on our own interpreter."""
         self._reports = sandbox.exchange
 
     async def install(self, commands: Sequence[str] = ()) -> None:
-        shutil.copytree(_HOOKS, self.folder, ignore=shutil.ignore_patterns("__pycache__", "__init__.py"))
+        stage_modules((_HOOKS / "python").glob("[!_]*.py"), self.folder / "python")
+        unused = [name for name in ("go", "cargo") if not provides(self._sandbox, name)]
+        skipped = shutil.ignore_patterns("__pycache__", "__init__.py", "python", *unused)
+        shutil.copytree(_HOOKS, self.folder, ignore=skipped, dirs_exist_ok=True)
         (self.folder / "bin").mkdir()
         for family in _FAMILIES:
             await family.install(self._sandbox, self.folder, commands)
