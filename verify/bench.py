@@ -24,8 +24,8 @@ from verilane.verify.job import Job
 from verilane.verify.provenance import Provenance, secure_provenance
 from verilane.verify.reporters.python import keeping_hook
 from verilane.verify.reporters.report import Report, combine
-from verilane.workspace.copies import modified_files, move_copy, stamps
 from verilane.verify.reporters.rig import Plan, Rig, prepare_untouched
+from verilane.workspace.copies import modified_files, move_copy, stamps
 from verilane.workspace.disk import Folder
 from verilane.workspace.layered import Copy, complete, open_copy
 from verilane.workspace.store import changed_paths

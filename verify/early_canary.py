@@ -46,13 +46,16 @@ class EarlyCanary:
     async def fly(self) -> None:
         """Whatever goes wrong here, the canary still flies after the check."""
         with self._scope, suppress(OSError, VerilaneError):
-            async with open_bench(self._aside.job, "canary", self._tree) as bench:
-                if not await bench.prepare():
-                    chosen = choose(bench, self._passing, self._fixed, random.SystemRandom())
-                    planted = plant(chosen, bench.read, random.SystemRandom())
-                    self._trial = await try_planted(bench, 0, planted) if planted.victims else None
-                self._landed.set()
+            self._trial = await self._try()
         self._landed.set()
+
+    async def _try(self) -> Trial | None:
+        async with open_bench(self._aside.job, "canary", self._tree) as bench:
+            if await bench.prepare():
+                return None
+            chosen = choose(bench, self._passing, self._fixed, random.SystemRandom())
+            planted = plant(chosen, bench.read, random.SystemRandom())
+            return await try_planted(bench, 0, planted) if planted.victims else None
 
     async def trial_for(self, result: Grade) -> Trial | None:
         """The trial, if it is one that could have been chosen from `result`. It then enters the record."""
@@ -62,10 +65,12 @@ class EarlyCanary:
             self._scope.cancel()
             return None
         await self._landed.wait()
-        if self._trial is None or self._trial.silent:
+        trial = self._trial
+        # One that was stopped may only have had too small a share of the machine.
+        if trial is None or trial.silent or (trial.seen.execution.exit_code is None and not trial.survivors):
             return None
         self._aside.adopt()
-        return self._trial
+        return trial
 
 
 @asynccontextmanager

@@ -18,9 +18,8 @@ def stage_modules(sources: Iterable[Path], folder: Path) -> None:
         cache = Path(cache_from_source(str(source)))
         with suppress(OSError):
             if _is_older(cache, source) and not sys.dont_write_bytecode and os.access(source.parent, os.W_OK):
-                SourceFileLoader(source.stem, str(source)).get_code(
-                    source.stem
-                )  # Saves it, as an import does.
+                # This saves the bytecode, as an import would.
+                SourceFileLoader(source.stem, str(source)).get_code(source.stem)
             shutil.copyfile(cache, caches / cache.name)
 
 

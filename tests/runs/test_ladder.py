@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -13,9 +14,11 @@ import pytest
 
 from support.command import CALC, CHECK, FIXED, VERILANE, WRONG, environment, verilane
 from support.fake_cli import COMPLETED, STARTED, THREAD, install_raw_codex, printing
+from support.needs import missing
 from support.repos import write
 from verilane.contracts.config import Options
 from verilane.contracts.errors import UsageError
+from verilane.contracts.events import AgentStarted
 from verilane.runs.delegate import delegate
 from verilane.runs.plan import Caller
 from verilane.runs.rungs import choose_rungs
