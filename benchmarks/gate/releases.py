@@ -26,15 +26,15 @@ def release_cases(wanted: Callable[[str], bool]) -> Iterator[Case]:
                     group="release",
                     kind="release",
                     checks=(check,),
-                    base=_release(project, old),
-                    patched=_release(project, new),
+                    base=release(project, old),
+                    patched=release(project, new),
                     source=entry["source"],
                     tests=tuple(entry["tests"]),
                 )
 
 
 @cache
-def _release(project: str, version: str) -> Tree:
+def release(project: str, version: str) -> Tree:
     archive = CACHE / "sdists" / f"{project}-{version}.tar.gz"
     if not archive.exists():
         archive.parent.mkdir(parents=True, exist_ok=True)

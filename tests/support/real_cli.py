@@ -102,10 +102,15 @@ class RealCli:
 
 
 def _verilane(cli, script, args, cwd):
+    done, requests = run_here(cli, script, [sys.executable, "-m", "verilane", *args], cwd)
+    return Ran(done.returncode, done.stdout, done.stderr, requests)
+
+
+def run_here(cli, script, argv, cwd):
+    """For `offline`: any command, with the CLI pointed at the model."""
     with ScriptedModel(script) as model:
-        argv = [sys.executable, "-m", "verilane", *args]
         done = subprocess.run(argv, cwd=cwd, env=cli._environ(model), capture_output=True, text=True)
-    return Ran(done.returncode, done.stdout, done.stderr, model.requests)
+    return done, model.requests
 
 
 def turns_here(cli, script, source, turns, choice):

@@ -1,0 +1,1 @@
+"""What Verilane costs, beside the plain way of doing the same work."""
