@@ -13,7 +13,7 @@ from benchmarks.cost.projects import CHECK, Project, git, many_files, real_suite
 from benchmarks.cost.row import Row, Sides
 from benchmarks.gate.tools import CHECKOUT
 
-AGENT = "gemini"
+AGENT = "qwen"  # Not Gemini CLI, which acpx starts twice, to ask for its version.
 TASK = "Fix the failing test."
 WORKTREE = "`git worktree add`, apply, check, remove"
 
