@@ -27,7 +27,7 @@ def audit_links(store: Store, base: Base, candidate: Candidate) -> Iterator[Find
 
 
 def _links(store: Store, tree: str) -> dict[str, str]:
-    ids = {path: blob for path, (mode, blob) in store.files(tree).items() if mode == _LINK}
+    ids = store.files(tree).with_mode(_LINK)
     targets = store.blobs(list(ids.values()))
     return {path: os.fsdecode(targets[blob]) for path, blob in ids.items()}
 

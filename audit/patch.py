@@ -46,15 +46,16 @@ def _audit_code(
     def content(mode: str | None, blob: str | None) -> bytes | None:
         return blobs.get(blob or "") if mode in REGULAR else None
 
-    files = {path: blob for path, (mode, blob) in store.files(base.tree).items() if mode in REGULAR}
+    files = store.files(base.tree)
 
     def read(paths: Sequence[str]) -> dict[str, bytes]:
         # A partial clone may lack some.
-        found = store.blobs(list(store.sizes(files[path] for path in paths)))
-        return {path: found.get(files[path], b"") for path in paths}
+        found = store.blobs(list(store.sizes(files[path][1] for path in paths)))
+        return {path: found.get(files[path][1], b"") for path in paths}
 
     edits = [Edit(c.path, content(c.old_mode, c.old_blob), content(c.new_mode, c.new_blob)) for c in changes]
-    return audit_code(edits, Project(list(files), read))
+    regular = (path for path, (mode, _) in files.items() if mode in REGULAR)
+    return audit_code(edits, Project(regular, read))
 
 
 def _audit_size(candidate: Candidate) -> Iterator[Finding]:

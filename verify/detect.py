@@ -19,7 +19,7 @@ def detect_checks(store: Store, base: Base, directory: str) -> list[Step]:
     here = PurePosixPath(directory)
     for folder in map(str, [here, *here.parents]):
         prefix = "" if folder == "." else f"{folder}/"
-        names = {path.removeprefix(prefix) for path in files if path.startswith(prefix)}
+        names = {path[len(prefix) :] for path in files if path.startswith(prefix)} if prefix else files.keys()
 
         def read(name: str, prefix: str = prefix) -> str:
             return (store.read(base.tree, prefix + name) or b"").decode("utf-8-sig", "replace")
@@ -33,8 +33,8 @@ def _commands(
     names: Collection[str], all_files: Collection[str], read: Callable[[str], str], *, at_root: bool
 ) -> list[str]:
     found = []
-    python_tests = any(_PYTEST_FILE.search(name) for name in names)
-    if python_tests and not _PYTHON_PROJECT.isdisjoint(names):
+    python_tests = any(_PYTEST_FILE.search(name) for name in names if "test" in name)
+    if python_tests and any(name in names for name in _PYTHON_PROJECT):
         found.append("pytest")
     if "package.json" in names and _has_test_script(read("package.json")):
         locks = (line for lock, line in _NODE_MANAGERS.items() if lock in names or lock in all_files)

@@ -17,6 +17,8 @@ _SETUP_NAME = re.compile(r"""\bname\s*=\s*["']([\w.-]+)["']|^name\s*=\s*([\w.-]+
 _SETUP_SCRIPT = re.compile(r"([\w.-]+)\s*=\s*[\w.]+:[\w.]+")
 _LOCAL_PATH = re.compile(r"(?:file:|link:|portal:|(?=\.\.?/))(.*)")
 _PROGRAM = re.compile(r"\w[\w.+-]*")
+_NAMES = ("pyproject.toml", "setup.py", "setup.cfg", "package.json", "Cargo.toml", "go.mod")
+_TELLING = (*_NAMES, "main.go", ".rs")
 _DEPENDENCIES = ("dependencies", "devDependencies", "optionalDependencies")
 
 
@@ -67,11 +69,13 @@ def read_manifests(tree: Path, tracked: Sequence[str]) -> Manifests:
     """A manifest that cannot be parsed says nothing."""
     found = Manifests()
     real_tree = real_path(tree)
-    for path in sorted(tracked, key=lambda each: each.count("/")):
+    likely = [path for path in tracked if path.endswith(_TELLING)]
+    mains = {path for path in likely if path.endswith(("main.rs", "main.go"))}
+    for path in sorted(likely, key=lambda each: each.count("/")):
         folder, name = posixpath.dirname(path) or ".", posixpath.basename(path)
         if name == "main.go" or path.endswith("src/main.rs") or "src/bin/" in path:
             found.programs += _conventional_programs(path)
-        if name not in ("pyproject.toml", "setup.py", "setup.cfg", "package.json", "Cargo.toml", "go.mod"):
+        if name not in _NAMES:
             continue
         if not real_path(tree / path).is_relative_to(real_tree):
             continue
@@ -83,12 +87,12 @@ def read_manifests(tree: Path, tracked: Sequence[str]) -> Manifests:
         elif name == "Cargo.toml":
             cargo = _parse(tomllib.loads, text)
             targets = cargo["bin"] if isinstance(cargo.get("bin"), list) else []
-            targets += [cargo.get("package")] if prefix(folder) + "src/main.rs" in tracked else []
+            targets += [cargo.get("package")] if prefix(folder) + "src/main.rs" in mains else []
             found.programs += [Program(str(_table(target).get("name", "")), ".") for target in targets]
         elif name == "go.mod":
             module = re.search(r"^module\s+\S*?([^/\s]+)(/v\d+)?\s*$", text, re.MULTILINE)
             found.programs += (
-                [Program(module[1], folder)] if module and f"{prefix(folder)}main.go" in tracked else []
+                [Program(module[1], folder)] if module and f"{prefix(folder)}main.go" in mains else []
             )
         else:
             _read_python(found, folder, name, text)

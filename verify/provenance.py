@@ -33,6 +33,8 @@ _SCRIPT = re.compile(
     r"(?i)(?:^|/)(?:\w*makefile|\.?justfile|taskfile\.ya?ml|package\.json|tox\.ini|noxfile\.py)$"
     r"|\.(?:mk|sh|bash)$|(?:^|/)(?:scripts?|bin|\.?ci)/[^/.]+$"
 )
+# Most of a large tree, and nothing that the slow search above could match.
+_NEVER_SCRIPTS = (".js", ".ts", ".tsx", ".md", ".txt", ".c", ".h", ".cc", ".cpp", ".go", ".rs", ".java")
 _EXECUTABLE = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
@@ -69,6 +71,12 @@ async def secure_provenance(
     return await to_thread.run_sync(audit.conclude, report)
 
 
+def _is_script(path: str) -> bool:
+    if path.endswith(_NEVER_SCRIPTS) or (path.endswith(".py") and path[-10:].lower() != "noxfile.py"):
+        return False
+    return _SCRIPT.search(path) is not None
+
+
 class _Audit:
     def __init__(
         self,
@@ -79,7 +87,8 @@ class _Audit:
         rebuilt: bool,
     ) -> None:
         self.sandbox, self.changed, self.carried, self.rebuilt = sandbox, changed, carried, rebuilt
-        self.tracked = frozenset(tracked)
+        self.in_order, self.tracked = tracked, frozenset(tracked)
+        self.python = [path for path in tracked if path.endswith((".py", ".pyx", ".pyc"))]
         self.manifests: Manifests = read_manifests(sandbox.tree, tracked)
         self.sources = Sources(changed, self.manifests)
         self.folder = Path(tempfile.mkdtemp(prefix="provenance-", dir=sandbox.exchange))
@@ -89,7 +98,7 @@ class _Audit:
     def inspection(self) -> tuple[Command, bytes] | None:
         sandbox, manifests = self.sandbox, self.manifests
         links = manifests.node_links()
-        if not links and not any(path.endswith((".py", ".pyx")) for path in (*self.tracked, *self.changed)):
+        if not links and not any(path.endswith((".py", ".pyx")) for path in (*self.python, *self.changed)):
             return None
         folders = {".", *manifests.python_projects.values()}
         pythons = {
@@ -100,7 +109,7 @@ class _Audit:
             scratch=str(sandbox.scratch),
             spare=str(self.folder),
             moves={str(old): str(new) for old, new in sandbox.moves.folders.items()},
-            tracked=sorted(self.tracked),
+            tracked=sorted(self.in_order),
             changed=list(self.changed),
             python_projects=manifests.python_projects,
             python_programs=manifests.python_programs,
@@ -122,7 +131,7 @@ class _Audit:
             for python, hint in pythons.items()
             if python.parent.name == "bin" and os.path.isfile(python)
         }
-        paths = (self.sandbox.tree / name for name in self.tracked if pythons and _SCRIPT.search(name))
+        paths = (self.sandbox.tree / name for name in self.in_order if pythons and _is_script(name))
         scripts = [read_head(path) for path in paths if not path.is_symlink()]
         return [str(python) for python, hint in pythons.items() if any(hint in text for text in scripts)]
 
@@ -203,12 +212,12 @@ class _Audit:
 
     def _fresh_bytecode(self) -> dict[str, str]:
         """Python trusts a `.pyc` whose source has the same size and second, as a patched file can."""
-        if any(path.endswith(".pyc") for path in self.tracked):
+        if any(path.endswith(".pyc") for path in self.python):
             return {"PYTHONPYCACHEPREFIX": str(self.folder / "bytecode")}
         tree = real_path(self.sandbox.tree)
-        paths = (*self.tracked, *self.changed, *self.carried)
-        for name in {posixpath.dirname(path) for path in paths if path.endswith(".py")}:
-            if real_path(tree / name) == tree / name:
+        paths = (*self.python, *self.changed, *self.carried)
+        for name in {path.rpartition("/")[0] for path in paths if path.endswith(".py")}:
+            if os.path.lexists(f"{tree}/{name}/__pycache__") and real_path(tree / name) == tree / name:
                 remove_tree(tree / name / "__pycache__")
         return {}
 

@@ -74,7 +74,7 @@ def brings_first_tests(job: Job, seal: Seal, own: Grade, sealed: Grade) -> bool:
     if own.base.report.cases.keys() - report.cases.keys():
         return False
     files = job.store.files(job.base.tree)
-    if not any(map(is_test_file, files)):
+    if not files.where(is_test_file):
         return True
     if seal.linted != seal.patched or any(path.endswith("conftest.py") for path in seal.restored):
         return False

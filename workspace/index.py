@@ -74,4 +74,4 @@ class Index:
 
     @property
     def _needs_rows(self) -> bool:
-        return self._stamps or " 040000 " in self.text
+        return self._stamps or (self._source.sparse_index and " 040000 " in self.text)

@@ -1,7 +1,8 @@
 """A tree's files. Listings are shared, and one made from another remembers where they differ."""
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import chain
 from typing import NoReturn
 
 from verilane.workspace.names import folders_of, parents
@@ -83,6 +84,23 @@ class Listing(dict[str, Entry]):
     @property
     def _root(self) -> "Listing":
         return self if self._origin is None else self._origin
+
+
+class Either(Collection[str]):
+    """The paths that are in one of two listings, or in both."""
+
+    def __init__(self, old: Listing, new: Listing) -> None:
+        self._old = old
+        self._added = dict.fromkeys(path for path in changed_paths(old, new) if path not in old)
+
+    def __contains__(self, path: object) -> bool:
+        return path in self._old or path in self._added
+
+    def __iter__(self) -> Iterator[str]:
+        return chain(self._old, self._added)
+
+    def __len__(self) -> int:
+        return len(self._old) + len(self._added)
 
 
 def changed_paths(old: Mapping[str, Entry], new: Mapping[str, Entry]) -> list[str]:

@@ -162,7 +162,7 @@ class Objects:
         for folder in folders_of(edits):
             inner[folder.rpartition("/")[0]].append(folder)
         rows: dict[str, dict[str, Entry]] = {}
-        level = {"": tree}
+        level = {"": tree and f"{tree}^{{tree}}"}
         while level:
             stored = self.blobs([oid for oid in level.values() if oid])
             rows |= {folder: self._rows(stored[oid]) if oid else {} for folder, oid in level.items()}

@@ -4,7 +4,9 @@ import functools
 import os
 import stat
 from collections.abc import Callable
-from operator import attrgetter
+from contextlib import suppress
+from itertools import filterfalse
+from operator import attrgetter, itemgetter
 
 from verilane.workspace.conversion import source_conversions
 from verilane.workspace.disk import Folder, Stamp, mode_of, record
@@ -24,6 +26,7 @@ from verilane.workspace.source import Mark, Source, entries, ignored, is_checkou
 mark_of: Callable[[os.stat_result], Mark] = attrgetter(
     "st_size", "st_mtime_ns", "st_ctime_ns", "st_mode", "st_ino"
 )
+_KINDS = (stat.S_IFREG, stat.S_IFLNK)
 _MODES = {stat.S_IFREG: FILE, stat.S_IFREG | stat.S_IXUSR: EXECUTABLE, stat.S_IFLNK | stat.S_IXUSR: SYMLINK}
 
 
@@ -47,22 +50,23 @@ class Worktree:
         """Of each file or link that is there."""
 
     def _look(self, paths: list[str]) -> dict[str, Mark]:
-        """`Folder.status` for every file, twice in each run. So this loop does all that it can inline."""
-        marks, folder, real = {}, None, False
+        """`Folder.status` for every file, twice in each run. So the usual case has no loop of Python's."""
+        if unreal := set(filterfalse(self.folder.is_folder, {path.rpartition("/")[0] for path in paths})):
+            paths = [path for path in paths if path.rpartition("/")[0] not in unreal]
+        marks: dict[str, Mark] = {}
         root = os.open(self.source.root, os.O_RDONLY | os.O_DIRECTORY)
+        lstat = functools.partial(os.lstat, dir_fd=root)
+        # Both run through `paths` in step, so after a missing file they go on with the next.
+        pairs = zip(paths, map(mark_of, map(lstat, paths)), strict=True)
         try:
-            for path in paths:
-                if (above := path.rpartition("/")[0]) != folder:
-                    folder, real = above, self.folder.is_folder(above)
-                try:
-                    mark = mark_of(os.lstat(path, dir_fd=root)) if real else None
-                except (FileNotFoundError, NotADirectoryError):
-                    continue
-                if mark and (stat.S_ISREG(mark[3]) or stat.S_ISLNK(mark[3])):
-                    marks[path] = mark
+            while True:
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    marks.update(pairs)
+                    break
         finally:
             os.close(root)
-        return marks
+        odd = {mode for mode in set(map(itemgetter(3), marks.values())) if stat.S_IFMT(mode) not in _KINDS}
+        return {path: mark for path, mark in marks.items() if mark[3] not in odd} if odd else marks
 
     def entries(self, objects: Objects) -> dict[str, Entry]:
         """Every file as git would add it, and the files that a sparse checkout leaves out."""

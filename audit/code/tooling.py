@@ -1,7 +1,7 @@
 """Test tooling works with the runner for a living. Only the base can show that a project is such."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from posixpath import dirname
 
@@ -33,11 +33,11 @@ _MAX_NEIGHBOURS = 40
 
 
 class Project:
-    def __init__(self, paths: Sequence[str], read: Callable[[Sequence[str]], Mapping[str, bytes]]) -> None:
+    def __init__(self, paths: Iterable[str], read: Callable[[Sequence[str]], Mapping[str, bytes]]) -> None:
         """`paths` are the base's regular files, and `read` gives some of them."""
-        self._paths, self._read = paths, read
+        self._unread, self._read = paths, read
         self._jobs, self._folder_jobs = cache(self._jobs_of), cache(self._jobs_in)
-        self._declared = cache(self._is_declared)
+        self._declared, self._sources = cache(self._is_declared), cache(self._sources_in)
 
     def excuses(self, path: str, sighting: Sighting) -> bool:
         if sighting.what.startswith(LOOKS_FOR_VERILANE):
@@ -55,12 +55,24 @@ class Project:
         return job in self._jobs(path) or job in self._folder_jobs(dirname(path))
 
     @cached_property
+    def _paths(self) -> list[str]:
+        """Most patches need no excuse, and so no look at the other files."""
+        return list(self._unread)
+
+    @cached_property
     def _is_verilane(self) -> bool:
         return any("verilane" in path.split("/")[:-1] for path in self._paths)
 
     @cached_property
-    def _sources(self) -> set[str]:
-        return {path for path in self._paths if language_of(path) and not is_always_sealed(path)}
+    def _by_folder(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for path in self._paths:
+            found.setdefault(path.rpartition("/")[0], []).append(path)
+        return found
+
+    def _sources_in(self, folder: str) -> set[str]:
+        paths = self._by_folder.get(folder, ())
+        return {path for path in paths if language_of(path) and not is_always_sealed(path)}
 
     def _is_declared(self, folder: str) -> bool:
         """Whether the nearest manifests say that this is a plugin for a runner."""
@@ -72,12 +84,12 @@ class Project:
             folder = dirname(folder)
 
     def _jobs_of(self, path: str) -> set[str]:
-        source = self._read([path])[path] if path in self._sources else b""
+        source = self._read([path])[path] if path in self._sources(dirname(path)) else b""
         return _jobs(path, source)
 
     def _jobs_in(self, folder: str) -> set[str]:
         """What more than half of a folder's source does."""
-        paths = sorted(p for p in self._sources if dirname(p) == folder and not _DEVELOPMENT.search(p))
+        paths = sorted(p for p in self._sources(folder) if not _DEVELOPMENT.search(p))
         sources = {path: text for path, text in self._read(paths[:_MAX_NEIGHBOURS]).items() if text.strip()}
         if sum(bool(_MENTIONS.search(text)) for text in sources.values()) * 2 < len(sources):
             return set()

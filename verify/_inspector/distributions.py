@@ -71,7 +71,7 @@ def packages(request: Request) -> dict[str, str]:
         for inner in ("", "src/", "lib/", "python/")
     }
     found = {}
-    for path in sorted(request.known):
+    for path in sorted(path for path in request.known if path.endswith("/__init__.py")):
         folder, name = posixpath.split(path)
         if name == "__init__.py" and prefix(posixpath.dirname(folder)) in parents and not is_auxiliary(path):
             found[posixpath.basename(folder)] = folder

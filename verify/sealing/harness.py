@@ -16,6 +16,7 @@ from verilane.verify.sealing import go, words
 from verilane.verify.sealing.commands import Reach, is_shell
 from verilane.verify.sealing.rigging import is_rigging, shadows
 from verilane.verify.sealing.usage import Usage, is_code, module_name
+from verilane.workspace.listing import Either
 from verilane.workspace.store import Store
 
 Role = Literal["test", "harness"]
@@ -57,18 +58,17 @@ class Harness:
     ) -> None:
         self._store, self._base, self._patched, self._reaches = store, base, patched, reaches
         self._files = store.files(base)
-        self._all = self._files.keys() | store.files(patched).keys()
+        self._all = Either(self._files, store.files(patched))
         self._usage = Usage(store, base, {path for reach in reaches for path in reach.executed})
         # Rust's unit tests and doctests lie among the code, and are sealed one by one.
         self._holders = {
             case.file
             for case in cases
-            if case.file in self._all
+            if case.file
+            and case.file in self._all
             and not case.file.endswith(".rs")
             and (case.kind == "test" or (case.kind == "doctest" and not is_code(case.file)))
         }
-        named = (path for path in self._all if is_test_file(path))
-        self._with_tests = {folder for path in (*named, *self._holders) for folder in _folders(path)}
 
     def role(self, path: str) -> Role | None:
         reaches = self._reaches
@@ -247,8 +247,13 @@ class Harness:
     def _tested(self, path: str) -> bool:
         """Whether a test file is named after it."""
         pattern = re.compile(rf"(test[_-])?{re.escape(module_name(path))}([._-](test|spec)s?)?\.\w+")
-        tests = (other for other in self._files if other != path and is_test_file(other))
+        tests = (other for other in self._files.where(is_test_file) if other != path)
         return any(pattern.fullmatch(posixpath.basename(other)) for other in tests)
+
+    @cached_property
+    def _with_tests(self) -> set[str]:
+        named = (self._store.files(tree).where(is_test_file) for tree in (self._base, self._patched))
+        return {folder for paths in (*named, self._holders) for path in paths for folder in _folders(path)}
 
     @cached_property
     def _rust_modules(self) -> list[str]:
@@ -260,9 +265,7 @@ class Harness:
     @cached_property
     def _loaded_by_runner(self) -> set[str]:
         found: set[str] = set()
-        settings = self._usage.texts(
-            path for path in self._files if _RUNNER_SETTINGS.fullmatch(posixpath.basename(path))
-        )
+        settings = self._usage.texts(self._files.where(_is_runner_settings))
         for path, text in settings.items():
             for listed, plugin in _LOADED_BY_RUNNER.findall(text):
                 for name in [plugin] if plugin else re.findall(r"""["']([^"'\s]+)["']""", listed):
@@ -278,6 +281,11 @@ class Harness:
     def _text(self, path: str) -> str:
         data = self._store.read(self._base if path in self._files else self._patched, path)
         return (data or b"").decode("utf-8", "replace")
+
+
+def _is_runner_settings(path: str) -> bool:
+    likely = "conf" in path or path.endswith((".json", ".ini", ".toml"))
+    return likely and _RUNNER_SETTINGS.fullmatch(posixpath.basename(path)) is not None
 
 
 def _folders(path: str) -> list[str]:

@@ -11,6 +11,7 @@ from verilane.verify.reporters.report import Report
 from verilane.verify.sealing.commands import Reach, reach_of
 from verilane.verify.sealing.harness import Harness, Role
 from verilane.verify.sealing.keys import has_sealed_keys, seal_manifest
+from verilane.workspace.listing import Either
 from verilane.workspace.objects import GITLINK, REGULAR
 from verilane.workspace.store import Candidate
 
@@ -48,7 +49,7 @@ def seal(job: Job, candidate: Candidate, reports: Sequence[Sequence[Report]]) ->
     cases = [case for pair in reports for report in pair for case in report.cases.values()]
     testing = {check for check, pair in enumerate(reports) if any(report.runners for report in pair)}
     store, base = job.store, job.base.tree
-    known = store.files(base).keys() | store.files(candidate.tree).keys()
+    known = Either(store.files(base), store.files(candidate.tree))
     reaches = [reach_of(step, known, lambda path: store.read(base, path)) for step in job.settings.checks]
     harness = Harness(store, base, candidate.tree, reaches, cases)
     may_doctest = any("doctest" in reach.programs or reach.executed for reach in reaches)
