@@ -89,9 +89,13 @@ def kill(world, scenario, number, arguments):
     return orders, world.verilane(*arguments, **orders)
 
 
-@pytest.mark.parametrize(
-    "scenario, number", [(name, n) for name, counts in POINTS.items() for n in range(counts[LONG])]
-)
+def cases():
+    """Interleaved, so that a soak that is stopped early has tried every scenario."""
+    every = [(name, n) for name, counts in POINTS.items() for n in range(counts[LONG])]
+    return sorted(every, key=lambda case: case[1] / POINTS[case[0]][LONG])
+
+
+@pytest.mark.parametrize("scenario, number", cases())
 def test_a_kill_loses_nothing_and_leaves_nothing(scenario, number, record_property):
     # Where threads or caches race, an operation may not come again. Then a later point takes its place.
     for spare in range(5):
@@ -138,7 +142,10 @@ def after_judging(world, scenario, number, before, record_property):
         if outcome == "verified":
             confirm_files(open_run(world.state / "verilane/runs" / row["run_id"]))
     # Before `gc` or after it, the caches must be fit for use.
-    steps = [world.require_right_verdicts, world.require_nothing_left]
+    steps = [
+        lambda: world.require_right_verdicts([chance.choice(["good", "bad"])]),
+        world.require_nothing_left,
+    ]
     for step in chance.sample(steps, 2):
         step()
     assert world.source() == before

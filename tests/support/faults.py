@@ -125,6 +125,12 @@ class World:
         self.wide_run = done.json["run_id"]
         return after | {path: facts for path, facts in self.source().items() if ".git" in path.parts}
 
+    def leave_for_review(self):
+        (self.root / "guide.patch").write_bytes(
+            self.repo.patch({"calc.py": FIXED, "AGENTS.md": "Be brief.\n"})
+        )
+        assert self.gate("guide").json["verdict"] == "needs_review"
+
     def _take_patch(self):
         self.repo.git("add", "-A")
         patch = self.repo.git_bytes("diff", "--cached", "--binary")
@@ -160,12 +166,12 @@ class World:
         assert [path for top in (self.state, self.cache) for name in drafts for path in top.rglob(name)] == []
         assert [problem for bundle in self.bundles() for problem in load_log(bundle).problems] == []
 
-    def require_right_verdicts(self, *args):
-        done = self.gate("bad", *args)
-        assert done.ending == (1, "failed", "checks_failed"), done.out
-        done = self.gate("good", *args)
-        assert done.ending == (0, "verified", "verified"), done.out
-        assert done.json["evidence"] == "fixed"
+    def require_right_verdicts(self, patches=("bad", "good")):
+        for patch in patches:
+            done = self.gate(patch)
+            right = (0, "verified", "verified") if patch == "good" else (1, "failed", "checks_failed")
+            assert done.ending == right, done.out
+            assert patch == "bad" or done.json["evidence"] == "fixed"
 
     def mounts(self):
         return [

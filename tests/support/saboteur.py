@@ -76,6 +76,17 @@ def _descendants(pid):
     return found
 
 
+def _freeze_once_running(child, word):
+    """When a descendant has `word` as its last argument, and the run has had a moment to log its start."""
+    while True:
+        time.sleep(0.05)
+        for pid in _descendants(child):
+            with suppress(OSError):
+                if Path(f"/proc/{pid}/cmdline").read_bytes().endswith(f"\0{word}\0".encode()):
+                    time.sleep(1)
+                    return os.kill(child, signal.SIGSTOP)
+
+
 def _kill_all():
     """Stopped first, so that none gets to see the others die."""
     for number in (signal.SIGSTOP, signal.SIGSTOP, signal.SIGKILL):
@@ -104,6 +115,8 @@ def main():
     ctypes.CDLL(None).prctl(_SUBREAPER, 1, 0, 0, 0)
     if not (child := os.fork()):
         _be_verilane(orders)
+    if word := orders.get("once_running"):
+        threading.Thread(target=_freeze_once_running, args=[child, word], daemon=True).start()
     status = os.waitpid(child, os.WUNTRACED)[1]
     if killed := os.WIFSTOPPED(status):
         if orders["reach"] == "everything":
