@@ -97,6 +97,7 @@ def test_two_patches_that_pass_only_apart_are_never_both_applied(world):
 
 
 def test_gates_at_once_on_cold_caches_each_get_their_own_verdict(world):
+    world.use_overlays()
     good = [n % 2 == 0 for n in range(32 if LONG else 6)]
     dice("crowd").shuffle(good)
     patches = [world.root / f"{n}.patch" for n in range(len(good))]

@@ -18,13 +18,14 @@ from verilane.runs.integrity import confirm_files
 pytestmark = pytest.mark.slow
 
 POINTS = {  # In the quick suite, and in a soak.
-    "run_cli": (1, 30),
-    "run_native": (2, 30),
+    "run_cli": (1, 20),
+    "run_cli_overlay": (0, 15),
+    "run_native": (1, 25),
     "gate_cold": (1, 25),
-    "gate_warm": (1, 20),
-    "gate_landlock": (1, 10),
-    "compare": (1, 30),
-    "apply": (1, 15),
+    "gate_warm_overlay": (1, 20),
+    "gate_landlock": (0, 10),
+    "compare_overlay": (1, 30),
+    "apply": (0, 15),
     "apply_writing": (3, 40),
 }
 REACHES = ("alone", "everything", "group")
@@ -36,6 +37,9 @@ def prepare(world, scenario):
     if scenario.startswith("apply"):
         world.applied = world.verify_wide_change()
         return ["apply", world.wide_run]
+    if scenario.endswith("_overlay"):
+        world.use_overlays()
+        scenario = scenario.removesuffix("_overlay")
     if scenario == "gate_warm":
         assert world.gate("bad").code == 1
         world.repo.commit({"later.txt": "The caches are a commit behind.\n"})

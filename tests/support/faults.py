@@ -79,6 +79,10 @@ class World:
         }
         self.env["PATH"] = f"{root / 'bin'}{os.pathsep}{environment()['PATH']}"
 
+    def use_overlays(self):
+        """As in a large repository: copies lie over a cached tree."""
+        self.env["VERILANE_OVERLAY_MIN_FILES"] = "1"
+
     def agent(self, shell):
         install_fake_codex(self.root / "bin", shell)
 

@@ -57,6 +57,8 @@ def _outcome(done):
 def full(folder, number):
     """No room is a reason to stop, and never a reason for a verdict on the patch."""
     with _world_with_small(folder) as world:
+        if number % 4 >= 2:
+            world.use_overlays()
         before = world.source()
         with _nearly_full(world.root / folder, number):
             done = world.verilane("run", "Fix add.", "-r", world.native) if number % 2 else world.gate("good")
