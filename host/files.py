@@ -3,6 +3,7 @@
 import os
 import stat
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -70,6 +71,12 @@ def real_folder(root: Path, relative: str) -> Path | None:
         if part == ".." or not stat.S_ISDIR(path.lstat().st_mode):
             return None
     return path
+
+
+@lru_cache(maxsize=4096)
+def lineage(path: Path) -> tuple[Path, ...]:
+    """A path and its parents, nearest first. Every command asks for the same few, and pathlib is slow."""
+    return (path, *path.parents)
 
 
 def read_head(path: Path, limit: int = 1_000_000) -> bytes:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+from verilane.host.files import lineage
+
 POINTERS = ("*.pth", "*.egg-link", "_*editable*.py")
 """The files through which an editable install names its project."""
 
@@ -34,7 +36,7 @@ class Moves:
 
     def path(self, path: str) -> str:
         for spelling in (Path(path), Path(os.path.realpath(path))) if os.path.isabs(path) else ():
-            for old in (spelling, *spelling.parents):
+            for old in lineage(spelling):
                 if old in self.folders:
                     return str(self.folders[old] / spelling.relative_to(old))
         return path

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 
@@ -12,7 +13,7 @@ from verilane.contracts.sandbox import Service
 from verilane.host import variables
 from verilane.host.backends import Backend, Policy
 from verilane.host.environments import Environment, Site, make_environments
-from verilane.host.files import entries
+from verilane.host.files import entries, lineage
 from verilane.host.installs import lend_pip, make_spare_virtualenv
 from verilane.host.named import Mention, bare_words, mentions, relocated
 from verilane.host.process import Command
@@ -198,9 +199,7 @@ class Sandbox:
         """The environment that `command` starts from."""
         environ = self._user.environ
         environments = self.environments(cwd)
-        env = variables.plain_variables(environ, self.moves)
-        env |= {name: self.moves.path(value) for name, value in self._toolchains.env.items()}
-        env |= self._furniture.env
+        env = self._inherited | self._furniture.env
         env |= {
             "HOME": str(self.home),
             "PATH": self._search_path(cwd, environments),
@@ -245,10 +244,18 @@ class Sandbox:
                 self._spare / "bin",
                 *(self.home / name / "bin" for name in (".local", ".cargo", "go")),
             ]
+        return os.pathsep.join(dict.fromkeys([*map(str, folders), *self._inherited_path]))
+
+    @cached_property
+    def _inherited(self) -> dict[str, str]:
+        homes = {name: self.moves.path(value) for name, value in self._toolchains.env.items()}
+        return variables.plain_variables(self._user.environ, self.moves) | homes
+
+    @cached_property
+    def _inherited_path(self) -> list[str]:
         inherited = self._user.environ.get("PATH", os.defpath).split(os.pathsep)
         # A relative entry would let a patch supply `pytest` or `make` by adding a file of that name.
-        moved = [self.moves.path(entry) for entry in inherited if os.path.isabs(entry)]
-        return os.pathsep.join(dict.fromkeys([*map(str, folders), *moved]))
+        return [self.moves.path(entry) for entry in inherited if os.path.isabs(entry)]
 
     def _prepare_installs(self) -> None:
         environ = self._user.environ
@@ -272,9 +279,7 @@ class Sandbox:
     def _outside(self, paths: Sequence[Path], *, hidden_too: bool = True) -> list[Path]:
         closed = {self.project.source, *(self.project.hide if hidden_too else ())}
         real = (Path(os.path.realpath(path)) for path in paths)
-        return [
-            p for p, r in zip(paths, real, strict=True) if closed.isdisjoint((p, r, *p.parents, *r.parents))
-        ]
+        return [p for p, r in zip(paths, real, strict=True) if closed.isdisjoint((*lineage(p), *lineage(r)))]
 
 
 def open_sandbox(

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from verilane.host import places
-from verilane.host.files import entries, read_head
+from verilane.host.files import entries, lineage, read_head
 from verilane.host.relocation import parse_script
 from verilane.host.variables import SEARCH_PATHS
 
@@ -77,9 +77,7 @@ class Home:
         shared += [*map(self.expand, _LOGIN_FOLDERS), Path(os.path.expanduser("~"))]
         shared += filter(None, map(self.named, ("CODEX_HOME", "CLAUDE_CONFIG_DIR", "TMPDIR")))
         shared += map(Path, ("/tmp", "/var/tmp", "/run", "/home", "/mnt", "/media", "/srv"))
-        self._too_wide = {
-            above for path in (*map(_real, shared), *self._closed) for above in (path, *path.parents)
-        }
+        self._too_wide = {above for path in (*map(_real, shared), *self._closed) for above in lineage(path)}
 
     def named(self, variable: str) -> Path | None:
         value = self.environ.get(variable, "")
@@ -92,7 +90,7 @@ class Home:
     def may_show(self, path: Path) -> bool:
         """False for a secret, and for a folder that holds one or that many programs share."""
         real = _real(path)
-        return os.path.exists(real) and real not in self._too_wide and self._closed.isdisjoint(real.parents)
+        return os.path.exists(real) and real not in self._too_wide and self._closed.isdisjoint(lineage(real))
 
 
 @dataclass(frozen=True)
@@ -152,7 +150,7 @@ class _Search:
         shown = {path for path, allowed in self._shown.items() if allowed}
         shown |= {_real(path) for path in shown}
         return Toolchains(
-            read=tuple(sorted(p for p in shown if shown.isdisjoint(p.parents) and not _is_system(p))),
+            read=tuple(sorted(p for p in shown if shown.isdisjoint(lineage(p)[1:]) and not _is_system(p))),
             hide=tuple(secret for path in sorted(shown) for secret in secrets_inside(path)),
             env=env,
         )

@@ -27,7 +27,7 @@ def load_user_config() -> UserConfig:
     try:
         data = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
-        return UserConfig()
+        return UserConfig.model_construct()  # Nothing to validate, so no validator to build.
     except OSError as error:
         raise UsageError("bad_config", f"Cannot read {path}: {error.strerror}.") from None
     return load_model(data, UserConfig, str(path))
@@ -40,7 +40,7 @@ def load_project_config(store: Store, base: Base) -> ProjectConfig:
         return load_model(data, ProjectConfig, PROJECT_FILE, _USER_ONLY)
     if store.read(base.tree, "verilane.yml") is not None:
         raise UsageError("bad_config", f"Found verilane.yml. Rename it to {PROJECT_FILE}.")
-    return ProjectConfig()
+    return ProjectConfig.model_construct()
 
 
 def merge_settings(flags: Options, project: ProjectConfig, user: UserConfig, directory: str) -> Settings:

@@ -13,6 +13,7 @@ from verilane.host.backends._policy import Policy, UnusableError, resolve_servic
 from verilane.host.backends._probe import prove
 from verilane.host.backends._seccomp import bwrap_filter, this_machine
 from verilane.host.backends._view import LINUX_SYSTEM, View, real, resolve_view, system_secrets
+from verilane.host.files import lineage
 from verilane.host.overlays import on_host, overlay_at
 from verilane.host.process import Command, Jail, call
 
@@ -164,7 +165,7 @@ def _mask(mounts: dict[Path, _Mount], view: View) -> None:
     for place, mount in mounts.items():
         showing.setdefault(mount.shows, []).append(place)
     for path in (path for path, access in view.rules.items() if access == "hide"):
-        for parent in path.parents:
+        for parent in lineage(path)[1:]:
             for place in (root / path.relative_to(parent) for root in showing.get(parent, ())):
                 if place not in mounts and _behind(place, mounts) == path:
                     mounts[place] = _Mount(("--tmpfs",) if path.is_dir() else ("--ro-bind", "/dev/null"))
@@ -172,7 +173,7 @@ def _mask(mounts: dict[Path, _Mount], view: View) -> None:
 
 def _behind(place: Path, mounts: dict[Path, _Mount]) -> Path | None:
     """The host path that would be seen at a place, if nothing were mounted on it."""
-    for parent in place.parents:
+    for parent in lineage(place)[1:]:
         if mount := mounts.get(parent):
             return mount.shows / place.relative_to(parent) if mount.shows else None
     return None
@@ -182,7 +183,7 @@ def _way_is_clear(place: Path, mounts: dict[Path, _Mount], view: View, tree: Pat
     """bubblewrap follows links to a mount point, and earlier commands can have planted some."""
     behind = _behind(place, mounts)
     for own, step in ((view.tmp, view.tmp), (view.tree, tree)):
-        if behind and behind.is_relative_to(own):
+        if behind and own in lineage(behind):
             for part in behind.relative_to(own).parts:
                 step /= part
                 if os.path.islink(step):

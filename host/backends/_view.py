@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from verilane.host.backends._policy import Policy
+from verilane.host.files import lineage
 
 Access = Literal["read", "write", "protect", "hide"]
 
@@ -40,7 +41,7 @@ class View:
     """The symbolic links on the way to them, and their targets."""
 
     def access(self, path: Path) -> Access:
-        return next((self.rules[p] for p in (path, *path.parents) if p in self.rules), "hide")
+        return next((self.rules[p] for p in lineage(path) if p in self.rules), "hide")
 
 
 def resolve_view(policy: Policy, system: Iterable[str], secrets: Iterable[Path]) -> View:
@@ -52,7 +53,7 @@ def resolve_view(policy: Policy, system: Iterable[str], secrets: Iterable[Path])
             links: dict[Path, str] = {}
             target = _follow(path, links)
             # Commands write to the tree and the temp folder, so a link in there grants nothing.
-            if target and not any(link.is_relative_to(own) for link in links for own in (tree, tmp)):
+            if target and not any(own in lineage(link) for link in links for own in (tree, tmp)):
                 view.rules[target] = access
                 view.links.update(links)
 

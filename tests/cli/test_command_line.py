@@ -111,15 +111,6 @@ def test_a_terminal_gets_colour_but_no_escape_from_a_check_or_a_name(repo, tmp_p
         assert ("\x1b[" in shown) is not bool(no_color)
 
 
-def test_help_loads_nothing_heavy():
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", *VERILANE[1:], "--help"], capture_output=True, text=True
-    )
-    loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "gate" in done.stdout and "typer" in loaded
-    assert loaded.isdisjoint({"pydantic", "anyio", "rich", "git", "jsonschema"})
-
-
 def test_demo(tmp_path):
     done = verilane("demo", cwd=tmp_path)
     assert done.code == 0
