@@ -1,5 +1,7 @@
 """What the loop says to a model. It starts from the briefing that every runtime gets."""
 
+from collections.abc import Sequence
+
 from verilane.native import guards
 from verilane.native.conversation import Conversation
 from verilane.native.desk import Desk
@@ -47,8 +49,8 @@ def sections(desk: Desk, *, commands: bool) -> dict[str, str]:
     return shared | own | guides
 
 
-def system_prompt(desk: Desk, *, commands: bool) -> str:
-    return desk.secrets.redact("\n\n".join(sections(desk, commands=commands).values()))
+def system_prompt(desk: Desk, *, commands: bool, added: Sequence[str] = ()) -> str:
+    return desk.secrets.redact("\n\n".join([*sections(desk, commands=commands).values(), *added]))
 
 
 def reminder(conversation: Conversation) -> str:

@@ -1,5 +1,6 @@
 """The loop: ask the model, run the tools that it calls, and go on until it calls none or a guard ends it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import anyio
@@ -13,6 +14,8 @@ from verilane.native import compaction, guards, prompt
 from verilane.native.conversation import Answered, Begun, Ended, Ending, Resumed, Told
 from verilane.native.desk import Allowance, Desk
 from verilane.native.dispatch import Dispatcher
+from verilane.native.extensions import open_extensions
+from verilane.native.extensions.base import Extension, Scene
 from verilane.native.journal import Journal
 
 _MAX_OVERFLOWS = 4
@@ -23,7 +26,9 @@ async def run_native(model: Model, prompt: str, turn: int, desk: Desk, allowance
     journal = Journal(desk.journal, desk.secrets, desk.last_event)
     if turn not in journal.conversation.outcomes:
         journal.refuse_if_unsafe(desk.settings)
-        await _Loop(model, desk, allowance, journal).take_turn(prompt, turn)
+        scene = Scene(desk, model, allowance, journal)
+        async with open_extensions(scene) as extensions:
+            await _Loop(scene, extensions).take_turn(prompt, turn)
     return journal.conversation.outcomes[turn]
 
 
@@ -43,12 +48,20 @@ def unfinished(journal: Path, turn: int) -> Outcome | None:
 
 
 class _Loop:
-    def __init__(self, model: Model, desk: Desk, allowance: Allowance, journal: Journal) -> None:
-        self.model, self.desk, self.allowance, self.journal = model, desk, allowance, journal
-        self.conversation = journal.conversation
-        self.tools = Dispatcher(desk, journal, model.context_tokens)
-        self.system = prompt.system_prompt(desk, commands=self.tools.offers_commands)
-        self.overhead = compaction.overhead(self.system, self.tools.specs)
+    def __init__(self, scene: Scene, extensions: Sequence[Extension]) -> None:
+        self.model, self.desk, self.journal = scene.model, scene.desk, scene.journal
+        self.allowance, self.conversation, self.extensions = (
+            scene.allowance,
+            scene.journal.conversation,
+            extensions,
+        )
+        self.tools = Dispatcher(self.desk, self.journal, self.model.context_tokens, extensions)
+        added = [text for extension in extensions for text in extension.sections().values()]
+        self.system = prompt.system_prompt(self.desk, commands=self.tools.offers_commands, added=added)
+
+    @property
+    def overhead(self) -> int:
+        return compaction.overhead(self.system, self.tools.specs)
 
     async def take_turn(self, text: str, turn: int) -> None:
         journal, conversation, copy = self.journal, self.conversation, self.desk.sandbox.opened_ns
@@ -83,8 +96,9 @@ class _Loop:
             await self.tools.run_pending()
             if ending := guards.ending(conversation, self.desk.settings, self.allowance):
                 return ending
-            if reminder := prompt.reminder(conversation):
-                self.journal.add(Told(text=reminder))
+            news = [prompt.reminder(conversation), *[await each.news() for each in self.extensions]]
+            if text := "\n\n".join(filter(None, news)):
+                self.journal.add(Told(text=self.desk.secrets.redact(text)))
             if compaction.is_due(conversation, self.model.context_tokens, self.overhead):
                 await self.compact(overflowed=False)
                 if ending := guards.spent(conversation.tally, self.desk.settings, self.allowance):

@@ -1,7 +1,7 @@
 """The tools that a model gets, and the reading of a call to one."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic import ValidationError
 
@@ -34,8 +34,8 @@ _AS_USUAL = (None, False, "", "false", ".", "./", "w", "write", "overwrite", "re
 """Values with which an argument that a tool lacks asks for what the tool does anyway."""
 
 
-def read_call(call: ToolCall, offered: Sequence[str]) -> Tool:
-    if (tool := TOOLS.get(call.name)) is None:
+def read_call(call: ToolCall, offered: Sequence[str], known: Mapping[str, type[Tool]] = TOOLS) -> Tool:
+    if (tool := known.get(call.name)) is None:
         raise ToolError(f"There is no tool `{call.name[:80]}`. The tools are: {', '.join(offered)}.")
     try:
         arguments = json.loads(call.arguments.strip() or "{}", strict=False)

@@ -1,0 +1,14 @@
+"""The extensions of the loop. Each imports its heavy parts only once it is configured."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+
+from verilane.native.extensions.base import Extension, Scene
+
+_OPENERS: list[Callable[[Scene], AbstractAsyncContextManager[Extension]]] = []
+
+
+@asynccontextmanager
+async def open_extensions(scene: Scene) -> AsyncIterator[list[Extension]]:
+    async with AsyncExitStack() as stack:
+        yield [await stack.enter_async_context(opener(scene)) for opener in _OPENERS]
