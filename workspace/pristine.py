@@ -13,6 +13,7 @@ from typing import TypedDict
 from verilane import __version__
 from verilane.contracts.errors import VerilaneError
 from verilane.host.caches import GIGABYTE, Cache, Entry, cache_key
+from verilane.workspace.ancestry import leads_to
 from verilane.workspace.conversion import attribute_paths, lfs_object
 from verilane.workspace.copies import check_out, create_repository, install_packs
 from verilane.workspace.source import read_if_present
@@ -115,7 +116,7 @@ def _history(store: Store, base: Base, git_dir: Path, packs: list[_Pack]) -> lis
     """Drop each pack that may hold anything outside the base's ancestry, and add what is then missing."""
     tags = sorted({line.split()[0].decode() for line in store.tags(base.head).splitlines()})
     packs = packs[: 1 if len(packs) >= _MAX_PACKS else None]
-    while packs and not _leads_to(store, packs[-1], base.head, tags):
+    while packs and not leads_to(store, packs[-1]["commit"], packs[-1]["tags"], base.head, tags):
         packs.pop()
     kept = {name for pack in packs for name in pack["files"]}
     for path in (git_dir / "objects/pack").iterdir():
@@ -128,12 +129,3 @@ def _history(store: Store, base: Base, git_dir: Path, packs: list[_Pack]) -> lis
             install_packs(files, git_dir)
             packs.append(_Pack(commit=commit, tags=tags, files=[file.name for file in files]))
     return packs
-
-
-def _leads_to(store: Store, pack: _Pack, head: str, tags: list[str]) -> bool:
-    if not set(pack["tags"]) <= set(tags):
-        return False
-    return (
-        pack["commit"] == head
-        or store.git.attempt("merge-base", "--is-ancestor", pack["commit"], head).exit_code == 0
-    )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from verilane.contracts.findings import Finding, Severity
 from verilane.workspace import refs
+from verilane.workspace.ancestry import ancestry
 from verilane.workspace.conversion import (
     POINTER_LIMIT,
     attribute_files,
@@ -93,6 +94,7 @@ class Store(Objects):
 
     def close(self) -> None:
         self.held.close()
+        self._packs.clear()
         super().close()
         for inner in filter(None, list(self._inner.values())):
             inner.close()
@@ -240,11 +242,11 @@ class Store(Objects):
             return self._tags[head]
 
     def history(self, base: Base) -> list[Path]:
-        """Pack files with the base's ancestry and nothing else. From here on, we own those objects."""
+        """Pack files with the base's ancestry and nothing else. They last until `close`."""
         with self._lock:
             if base.head not in self._packs:
                 tags = [line.split()[0].decode() for line in self.tags(base.head).splitlines()]
-                self._packs[base.head] = self.pack([base.head, *tags])
+                self._packs[base.head] = ancestry(self, self.pack, base.head, tags, self.held)
             if base.commit not in self._packs:
                 self._packs[base.commit] = self._packs[base.head] + self.pack([base.commit, f"^{base.head}"])
             return self._packs[base.commit]
