@@ -99,7 +99,7 @@ def test_a_patch_cannot_displace_a_file_that_it_does_not_name(make_repo, path):
     bench = Bench(repo)
     patch = f"--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+1\n"
     candidate = take_patch(bench.store, bench.base, patch.encode())
-    assert [finding.code for finding in candidate.findings] == ["patch_does_not_apply"]
+    assert [finding.code for finding in candidate.findings] == ["patch_does_not_apply", "patch_repaired"]
 
 
 def test_a_listing_is_shared_and_cannot_be_changed(make_repo):
