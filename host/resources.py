@@ -50,6 +50,13 @@ def limits_for(settings: Settings, folders: Sequence[Path]) -> Limits:
     )
 
 
+def lacked_room(limits: Limits, output: str) -> bool:
+    """Whether a command says that the disk was full, and that is credible. Tests also feign this error."""
+    if "no space left on device" not in output.lower():
+        return False
+    return min(limits.free_at_start, shutil.disk_usage(limits.folders[0]).free) < FREE_BYTES
+
+
 @functools.cache
 def capacity(root: Path = Path("/")) -> tuple[int, int]:
     """The bytes of memory and the threads that can be had here. A container has less than its host."""

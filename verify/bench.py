@@ -19,6 +19,7 @@ from verilane.contracts.verification import Execution
 from verilane.host import process
 from verilane.host.files import remove_tree
 from verilane.host.overlays import on_host
+from verilane.host.resources import lacked_room
 from verilane.host.sandbox import Access, Sandbox, open_sandbox
 from verilane.verify.job import Job
 from verilane.verify.provenance import Provenance, secure_provenance
@@ -196,6 +197,12 @@ class Bench:
             tail="\n".join(output.rstrip()[-_TAIL_CHARS:].split("\n")[-_TAIL_LINES:]),
         )
         job.executions.append(execution)
+        if stage != "agent" and not done.overrun and lacked_room(limits, output):
+            raise VerilaneError(
+                "disk_full",
+                f"`{step.command}` ran out of disk space in {job.work_dir.parent}, so its result says nothing "
+                "of the code. Free some space, or set TMPDIR to a folder with room.",
+            )
         return execution
 
 

@@ -16,6 +16,7 @@ TRIALS = {  # The numbers in the quick suite, and how many a soak has.
     ("full", "state"): ([1], 8),
     ("full", "temp"): ([2], 12),
     ("full", "cache"): ([2], 6),
+    ("full_during_a_check", "temp"): ([0], 1),
     ("full_source", "disk"): ([2], 8),
     ("full_approval", "state"): ([], 4),
     ("read_only", "state"): ([1], 2),

@@ -10,6 +10,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from support.command import FIXED
 from support.faults import dice, new_world
 from verilane.host.files import remove_tree
 
@@ -17,6 +18,17 @@ PAGE = 4096
 NO_ROOM = {"disk_full", "state_unwritable", "temp_unwritable"}
 _MOST_PAGES = {"state": 16, "cache": 64, "temp": 256, "disk": 10}
 """About what one command needs there."""
+_NEEDS_ROOM = """import os, tempfile, unittest
+
+from size import MEGABYTES
+
+
+class Room(unittest.TestCase):
+    def test_room(self):
+        with tempfile.TemporaryFile() as file:
+            os.posix_fallocate(file.fileno(), 0, MEGABYTES << 20)
+            self.assertEqual(os.fstat(file.fileno()).st_size, 64 << 20)
+"""
 
 
 def _mount(*arguments):
@@ -69,6 +81,22 @@ def full(folder, number):
         world.require_plain_bundles()
         world.require_right_verdicts()
         world.require_nothing_left()
+
+
+def full_during_a_check(folder, number):
+    """A test that had no room must not count as one that fails on the base, then or later."""
+    with _world_with_small(folder) as world:
+        world.repo.commit({"test_room.py": _NEEDS_ROOM, "size.py": "MEGABYTES = 64\n"})
+        (world.root / "shrink.patch").write_bytes(
+            world.repo.patch({"calc.py": FIXED, "size.py": "MEGABYTES = 63\n"})
+        )
+        _mount("-o", "remount,size=8m", world.root / folder)
+        for patch, flags in (("shrink", ["--allow-preexisting"]), ("good", [])):
+            done = world.gate(patch, *flags)
+            assert _outcome(done) == "disk_full" or "checks_over_limit" in done.codes, done.out
+            assert done.code != 0
+        _mount("-o", "remount,size=2g", world.root / folder)
+        assert world.gate("shrink", "--allow-preexisting").ending == (1, "failed", "checks_failed")
 
 
 def full_source(folder, number):
