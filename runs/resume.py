@@ -113,7 +113,7 @@ def _work_so_far(
     if not isinstance(events[-1], ev.PatchCaptured):
         raise _unsafe(
             f"Verilane was killed while {rung.runtime} worked, so nobody knows what that was doing. "
-            f"If {bundle.work_dir} is still there, it holds the agent's files."
+            f"If {bundle.work_dir} is still there, it holds the files that the agent wrote."
         )
     kept = f"Its partial patch is {path / 'changes.patch'}, which `verilane gate --patch` can judge."
     running = {event.call_id: event for event in events if isinstance(event, ev.ToolStarted)}

@@ -200,8 +200,8 @@ class Bench:
         if stage != "agent" and not done.overrun and lacked_room(limits, output):
             raise VerilaneError(
                 "disk_full",
-                f"`{step.command}` ran out of disk space in {job.work_dir.parent}, so its result says nothing "
-                "of the code. Free some space, or set TMPDIR to a folder with room.",
+                f"`{step.command}` ran out of disk space in {job.work_dir.parent}, so its result says "
+                "nothing of the code. Free some space, or set TMPDIR to a folder with room.",
             )
         return execution
 
