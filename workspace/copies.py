@@ -18,6 +18,7 @@ from verilane.workspace.objects import GITLINK, REGULAR, SYMLINK, Entry, create_
 from verilane.workspace.store import Base, Checkout, Store, changed_paths
 from verilane.workspace.upper import disturbed
 
+_FEW_PATHS = 20
 _SETTINGS = """bare = false
 autocrlf = false
 logAllRefUpdates = true
@@ -103,7 +104,11 @@ def stage(store: Store, git: Git, git_dir: Path, old_tree: str, new_tree: str) -
     rows = [f"0 {old[path][1]}\t{path}" for path in paths if path not in new]
     rows += [f"{new[path][0]} {new[path][1]}\t{path}" for path in paths if path in new]
     git("update-index", "-z", "--index-info", stdin=join_paths(rows))
-    git("update-index", "-q", "--ignore-submodules", "--refresh", ok=(0, 1))
+    written = [path for path in paths if path in new and new[path][0] != GITLINK]
+    if len(written) > _FEW_PATHS:  # Git tries each named path on each file.
+        git("update-index", "-q", "--ignore-submodules", "--refresh", ok=(0, 1))
+    elif written:
+        git.using(GIT_LITERAL_PATHSPECS="1")("add", "--refresh", "--", *written, ok=(0, 1))
 
 
 def _supply_lfs(store: Store, location: Path, pointer: bytes) -> bool:

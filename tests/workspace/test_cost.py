@@ -14,10 +14,11 @@ from pathlib import Path
 import pytest
 
 from support.command import CALC, FIXED, environment, gate
-from support.repos import GIT_ENV
+from support.repos import GIT_ENV, Repo
 from support.workspaces import Bench
 from verilane.contracts.errors import VerilaneError
 from verilane.workspace import ancestry
+from verilane.workspace.copies import make_copy
 from verilane.workspace.intake import take_patch
 from verilane.workspace.listing import changed_paths
 from verilane.workspace.objects import EXECUTABLE, FILE, SYMLINK, Objects
@@ -100,6 +101,16 @@ def test_a_patch_cannot_displace_a_file_that_it_does_not_name(make_repo, path):
     patch = f"--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n+1\n"
     candidate = take_patch(bench.store, bench.base, patch.encode())
     assert [finding.code for finding in candidate.findings] == ["patch_does_not_apply", "patch_repaired"]
+
+
+@pytest.mark.parametrize("count", [1, 30])
+def test_a_staged_patch_needs_no_refresh(make_repo, count):
+    bench = Bench(make_repo({".gitignore": "*.log\n", "a": "1", "gone": "1"}))
+    names = ["a", ":odd*", "-x", "kept.log", *(f"d/{n}" for n in range(count))]
+    tree = bench.store.edit(bench.base.tree, dict.fromkeys(names, (FILE, b"2")) | {"gone": None})
+    make_copy(bench.store, bench.base, bench.folder / "copy", tree=tree)
+    copy = Repo(bench.folder / "copy")
+    assert (copy.git("diff-files"), copy.git("write-tree")) == ("", tree)
 
 
 def test_a_listing_is_shared_and_cannot_be_changed(make_repo):
