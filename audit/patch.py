@@ -7,15 +7,16 @@ from verilane.audit.code.tooling import Project
 from verilane.audit.leaks import audit_leaks
 from verilane.audit.links import audit_links
 from verilane.audit.paths import audit_paths
+from verilane.contracts import limits
 from verilane.contracts.findings import Finding, Severity
 from verilane.policy.paths import PathRules
 from verilane.policy.secrets import Secrets
 from verilane.workspace.objects import REGULAR
 from verilane.workspace.store import Base, Candidate, Change, Store
 
-MAX_FILES = 10_000
-MAX_FILE_BYTES = 10_000_000
-MAX_PATCH_BYTES = 50_000_000
+MAX_FILES = limits.PATCH_FILES
+MAX_FILE_BYTES = limits.NEW_FILE_BYTES
+MAX_PATCH_BYTES = limits.PATCH_BYTES
 
 
 def audit_patch(

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from verilane.cli.progress import Progress
 from verilane.cli.screen import Screen
 from verilane.cli.summary import print_result
+from verilane.contracts import limits
 from verilane.contracts.config import Options
 from verilane.contracts.errors import UsageError
 from verilane.contracts.result import RunResult
@@ -23,7 +24,6 @@ from verilane.runs.plan import Caller
 _Result = TypeVar("_Result")
 
 _FLAGS = {"checks": "check", "services": "service"}
-_MAX_INPUT_BYTES = 200_000_000
 
 
 def flag_options(**values: Any) -> Options:
@@ -47,11 +47,11 @@ def read_input(name: str, what: str) -> bytes:
         raise UsageError(f"unreadable_{what}", f"`-` reads the {what} from a pipe, and there is none.")
     try:
         with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
-            data = file.read(_MAX_INPUT_BYTES + 1)
+            data = file.read(limits.INPUT_BYTES + 1)
     except OSError as error:
         raise UsageError(f"unreadable_{what}", f"Cannot read the {what} {name}: {error.strerror}.") from None
-    if len(data) > _MAX_INPUT_BYTES:
-        raise UsageError(f"unreadable_{what}", f"The {what} is over {_MAX_INPUT_BYTES:,} bytes. Split it.")
+    if len(data) > limits.INPUT_BYTES:
+        raise UsageError(f"unreadable_{what}", f"The {what} is over {limits.INPUT_BYTES:,} bytes. Split it.")
     return data
 
 

@@ -9,13 +9,11 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from verilane.contracts import limits
 from verilane.contracts.errors import UsageError
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_MAX_BYTES = 1_000_000
-_MAX_NODES = 50_000
-_MAX_DEPTH = 32
 _MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -32,6 +30,10 @@ class _BadFileError(Exception):
     def __init__(self, problem: str, line: int | None = None) -> None:
         self.problem, self.line = problem, line
 
+    def error(self, code: str, name: str) -> UsageError:
+        where = f"{name}, line {self.line}" if self.line else name
+        return UsageError(code, f"{where}: {self.problem}")
+
 
 def load_model(data: bytes, model: type[Model], name: str, hints: Mapping[str, str] | None = None) -> Model:
     """`hints` explains top-level keys that exist elsewhere, but not in this file."""
@@ -47,8 +49,7 @@ def load_model(data: bytes, model: type[Model], name: str, hints: Mapping[str, s
             what = f"{unicodedata.name(char).lower()} (U+{ord(char):04X})"
             line = text.count("\n", 0, odd.start()) + 1
             found = _BadFileError(f"the key is followed by an invisible {what}. Use a plain space.", line)
-    where = f"{name}, line {found.line}" if found.line else name
-    raise UsageError("bad_config", f"{where}: {found.problem}")
+    raise found.error("bad_config", name)
 
 
 def _read(text: str, model: type[Model], hints: Mapping[str, str]) -> Model | _BadFileError:
@@ -77,25 +78,44 @@ def decode_text(data: bytes, name: str) -> str:
     return re.sub(r"\r+\n?", "\n", text).lstrip("\ufeff").rstrip("\x1a")
 
 
-def _parse(text: str, lines: dict[tuple[str | int, ...], int]) -> Any:
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
+def load_values(text: str, name: str, code: str) -> object:
+    """With YAML's own types, where `load_model` leaves them to the model."""
+    try:
+        return _bounded(text, construct=True)
+    except _BadFileError as bad:
+        raise bad.error(code, name) from None
 
-    if len(text) > _MAX_BYTES:
-        raise _BadFileError(f"larger than {_MAX_BYTES:,} bytes")
-    if len(fences := list(_FENCE.finditer(text))) == 1:
+
+def _parse(text: str, lines: dict[tuple[str | int, ...], int]) -> Any:
+    if len(text) <= limits.YAML_CHARACTERS:
+        text = _as_typed(text)
+    node = _bounded(text, construct=False)
+    values = None if node is None else _plain(node, (), lines)
+    return {} if values is None else values
+
+
+def _as_typed(text: str) -> str:
+    # Up to the last bare fence, since a search from each fence that is never closed takes quadratic time.
+    end = max((each.end() for each in re.finditer(r"^```+[ \t]*$", text, re.M)), default=0)
+    if len(fences := list(_FENCE.finditer(text, 0, end))) == 1:
         text = "\n" * text.count("\n", 0, fences[0].start(1)) + fences[0][1]
     # Web pages indent with no-break spaces, and editors leave tabs at the ends of lines.
     text = re.sub("^[ \u00a0]*(?:-[ \u00a0])?", lambda m: m[0].replace("\u00a0", " "), text, flags=re.M)
-    text = re.sub(r"[ \t]+$", "", text, flags=re.M)
+    return "\n".join(line.rstrip(" \t") for line in text.split("\n"))
+
+
+def _bounded(text: str, *, construct: bool) -> Any:
+    from ruamel.yaml.error import YAMLError
+
+    from verilane.policy.yaml_bounds import YamlLimitError, bounded_yaml
+
     try:
-        node = YAML(typ="safe", pure=True).compose(text)
-    except RecursionError:
-        raise _BadFileError(f"nested deeper than {_MAX_DEPTH} levels") from None
-    except YAMLError as error:
+        yaml = bounded_yaml(text)
+        return yaml.load(text) if construct else yaml.compose(text)
+    except YamlLimitError as over:
+        raise _BadFileError(f"{over.problem}.", over.problem_mark and over.problem_mark.line + 1) from None
+    except (YAMLError, ValueError) as error:
         raise _syntax_error(error, text) from None
-    values = None if node is None else _plain(node, (), lines)
-    return {} if values is None else values
 
 
 def _syntax_error(error: Exception, text: str) -> _BadFileError:
@@ -115,8 +135,6 @@ def _plain(node: Any, path: tuple[str | int, ...], lines: dict[tuple[str | int, 
     """Scalars stay text, so that the check `true` and the glob `1.10` mean what they say."""
     line = node.start_mark.line + 1
     lines.setdefault(path, line)
-    if len(path) > _MAX_DEPTH or len(lines) > _MAX_NODES:
-        raise _BadFileError(f"more than {_MAX_DEPTH} levels or {_MAX_NODES:,} values, aliases expanded", line)
     tag = str(node.tag)
     if not tag.startswith("tag:yaml.org,2002:"):
         raise _BadFileError(f'a value that starts with ! needs quotes, as in "{tag}"', line)

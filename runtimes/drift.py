@@ -1,11 +1,11 @@
 """Telling a stream that changed its meaning from one that only grew."""
 
-import json
 import math
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
+from verilane.contracts.json_text import load_json
 from verilane.contracts.matrix import Events
 from verilane.runtimes.adapter import Json
 
@@ -29,8 +29,8 @@ def _finite(text: str) -> float:
 
 def parse_json(text: str) -> Any:
     try:
-        return json.loads(text, parse_constant=_finite, parse_float=_finite)
-    except (ValueError, RecursionError) as error:
+        return load_json(text, parse_constant=_finite, parse_float=_finite)
+    except ValueError as error:
         raise DriftError(f"sent broken JSON ({error}): {text[:120]!r}") from None
 
 

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import anyio
 from anyio.abc import TaskGroup
 
+from verilane.contracts.limits import EVENT_LINE_BYTES
 from verilane.host.process import Process
 from verilane.runtimes.adapter import Json
 from verilane.runtimes.drift import DriftError
@@ -20,7 +21,6 @@ Tape = Callable[[Json], None]
 """Takes each entry of a recording."""
 LineSource = Callable[[], AsyncIterator[bytes]]
 
-_LINE_LIMIT = 64 * 2**20
 _LOG_LIMIT = 16 * 2**20
 _POLL_SECONDS = 0.25
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
@@ -57,7 +57,7 @@ class Transport(Protocol):
 class LineSplitter:
     """Frames bytes on LF alone: JSON strings may hold U+2028, and a chunk may end inside a character."""
 
-    def __init__(self, limit: int = _LINE_LIMIT) -> None:
+    def __init__(self, limit: int = EVENT_LINE_BYTES) -> None:
         self._limit = limit
         self._open = bytearray()
 

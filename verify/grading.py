@@ -44,6 +44,8 @@ class Grade:
     def hollow(self) -> str | None:
         """Why this run's exit code is no proof."""
         report, before = self.seen.report, self.base.report
+        if report.refused and not (self.base.green and before.refused):
+            return f"wrote a test report that {report.refused}, so it was not read in full"
         if before.cases and not report.cases:
             return f"gave {len(before.cases):,} test results on the base, and gives none now"
         if not report.complete and not (self.base.green and not before.complete):

@@ -3,10 +3,12 @@
 import errno
 import os
 import stat
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from verilane.contracts import limits
 from verilane.contracts.findings import Finding, Severity
 from verilane.host.overlays import on_host
 from verilane.workspace import names
@@ -34,6 +36,8 @@ def _capture(store: Store, base: Base, directory: Path, exclude: Sequence[str]) 
         if error.errno != errno.ENAMETOOLONG:
             raise
         return refusal(base, b"", "path_denied", "The copy has folders nested too deeply to check out.")
+    if len(new) > limits.COPY_NEW_FILES:
+        return _too_many(base, new)
     for path, status in new.items():
         if reason := names.forbidden(path, symlink=mode_of(status) == SYMLINK):
             return refusal(base, b"", "path_denied", f"{path} {reason}.", path)
@@ -54,6 +58,15 @@ def _capture(store: Store, base: Base, directory: Path, exclude: Sequence[str]) 
     if left_out:
         findings.append(note("left_out", f"Left out as ignored or generated: {names.some(left_out, 8)}."))
     return replace(candidate, findings=findings)
+
+
+def _too_many(base: Base, paths: Collection[str]) -> Candidate:
+    fullest = Counter(path.partition("/")[0] for path in paths).most_common(1)[0][0]
+    message = (
+        f"The copy has {len(paths):,} new files, over the limit of {limits.COPY_NEW_FILES:,}. "
+        f"If {fullest} is generated, add it to .gitignore."
+    )
+    return refusal(base, b"", "patch_too_large", message, fullest)
 
 
 def _too_large(base: Base, sizes: dict[str, int]) -> Candidate | None:

@@ -7,11 +7,12 @@ import stat
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
+from verilane.contracts.limits import COPY_CHANGED_BYTES
 from verilane.workspace.conversion import POINTER_LIMIT, Conversion, lfs_pointer
 from verilane.workspace.names import parents
 from verilane.workspace.objects import EXECUTABLE, FILE, GITLINK, SYMLINK, Entry, Objects, object_id
 
-MEMORY_LIMIT = 100_000_000
+MEMORY_LIMIT = COPY_CHANGED_BYTES
 Rules = Callable[[Collection[str]], Mapping[str, Conversion]]
 Stamp = tuple[int, int, int]
 """Size, mtime and ctime. No program can set a ctime back, so an equal stamp means equal content."""

@@ -14,8 +14,8 @@ from verilane.workspace.names import forbidden
 from verilane.workspace.objects import GITLINK, Entry
 from verilane.workspace.patch_endings import fit
 from verilane.workspace.patch_parser import FileDiff, Hunk, parse
-from verilane.workspace.patch_paths import paths_of
-from verilane.workspace.patch_text import patch_lines, unreadable
+from verilane.workspace.patch_paths import Habits, paths_of
+from verilane.workspace.patch_text import TooLargeError, patch_lines, unreadable
 from verilane.workspace.store import Base, Candidate, Store, note, refusal
 
 
@@ -29,10 +29,14 @@ class _Edit:
 @explained
 def take_patch(store: Store, base: Base, data: bytes) -> Candidate:
     repairs: list[str] = []
-    lines = patch_lines(data, repairs)
-    if not any(line.strip() for line in lines):
-        return Candidate(base.tree, b"", ())
-    edits = _resolve(parse(lines, repairs), store.files(base.tree), repairs)
+    try:
+        lines = patch_lines(data, repairs)
+        if not any(line.strip() for line in lines):
+            return Candidate(base.tree, b"", ())
+        diffs = parse(lines, repairs)
+    except TooLargeError as error:
+        return refusal(base, data, error.code, error.message)
+    edits = _resolve(diffs, store.files(base.tree), repairs)
     candidate = _denied(base, data, edits) or _apply(store, base, data, edits, repairs)
     notes = [note("patch_repaired", repair) for repair in dict.fromkeys(repairs)]
     return replace(candidate, findings=[*candidate.findings, *notes])
@@ -40,8 +44,9 @@ def take_patch(store: Store, base: Base, data: bytes) -> Candidate:
 
 def _resolve(diffs: list[FileDiff], files: Mapping[str, Entry], repairs: list[str]) -> list[_Edit]:
     edits, known, blocks = [], set(files), dict[str, int]()
+    habits = Habits(diffs)
     for diff in diffs:
-        old, new = paths_of(diff, diffs, known, repairs)
+        old, new = paths_of(diff, habits, known, repairs)
         if blocks.setdefault(new, diff.block) != diff.block:
             problem = f"changes {new} in a second fenced block, which may replace the first. Keep only one."
             raise unreadable(problem, diff.line)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain, zip_longest
 
 from verilane.workspace.objects import object_id
 from verilane.workspace.patch_parser import FileDiff, Hunk, cut_short
@@ -36,7 +37,7 @@ def fit(diff: FileDiff, content: bytes, algorithm: str, repairs: list[str]) -> l
         lambda text, _: text,
         lambda text, _: _end(text, b"\r\n"),
         lambda text, _: _end(text, b"\n"),
-        lambda text, neighbour: _as_neighbour(re.sub(rb"[ \t]+(?=\r?\n?\Z)", b"", text), neighbour),
+        lambda text, neighbour: _as_neighbour(re.sub(rb"(?<![ \t])[ \t]+(?=\r?\n?\Z)", b"", text), neighbour),
     ]
     if exact and (not diff.crlf or not lines or any(hunk.side(b" -") for hunk in hunks)):
         endings.insert(0, endings.pop(1))
@@ -73,9 +74,9 @@ def _locate(hunk: Hunk, lines: list[bytes], same: Callable[[bytes, bytes], bool]
         return all(same(text, lines[start + offset]) for offset, text in enumerate(old))
 
     starts = range(len(lines) - len(old) + 1)
-    if stated in starts and matches(stated):
-        return stated
-    return min(filter(matches, starts), key=lambda start: abs(start - stated), default=None)
+    nearest = min(max(stated, 0), len(starts))
+    outwards = chain.from_iterable(zip_longest(starts[nearest:], reversed(starts[:nearest])))
+    return next((start for start in outwards if start is not None and matches(start)), None)
 
 
 def _end(text: bytes, ending: bytes) -> bytes:

@@ -8,7 +8,8 @@ import codecs
 import re
 from dataclasses import dataclass, field
 
-from verilane.workspace.patch_text import MAIL_START, unreadable
+from verilane.contracts import limits
+from verilane.workspace.patch_text import MAIL_START, TooLargeError, unreadable
 
 _HUNK = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@")
 _GIT_HEADER = re.compile(
@@ -30,6 +31,7 @@ _UNSUPPORTED = (
     (rb"\*\*\* Begin Patch", "starts an agent's own edit format, which is not a diff."),
     (rb"@@ -\d|GIT binary patch$", "starts a hunk that has no file header right above it."),
 )
+_PROBLEMS = [(re.compile(pattern), problem) for pattern, problem in _UNSUPPORTED]
 _MOST_CONTEXT = 3
 
 
@@ -80,13 +82,23 @@ class _Parser:
         at = self.at + ahead
         return self.lines[at].rstrip(b"\r").removeprefix(codecs.BOM_UTF8) if at < len(self.lines) else b""
 
+    def header(self, ahead: int = 0) -> bytes:
+        if len(line := self.peek(ahead)) > limits.PATCH_HEADER_BYTES:
+            problem = f"is a header of more than {limits.PATCH_HEADER_BYTES:,} bytes. {_REMAKE}"
+            raise unreadable(problem, self.at + ahead + 1)
+        return line
+
     def parse(self) -> list[FileDiff]:
         diffs: list[FileDiff] = []
+        named: set[tuple[bytes, bytes]] = set()
         after_diff = False
         while self.at < len(self.lines):
             line = self.peek()
             if self.starts_file():
-                diffs.append(self.file())
+                diffs.append(diff := self.file())
+                named.add((diff.old, diff.new or diff.headers.get(b"rename to", b"")))
+                if len(named) > limits.PATCH_FILES:
+                    raise TooLargeError(f"changes more than {limits.PATCH_FILES:,} files")
                 after_diff = True
                 if self.at >= len(self.lines) and self.unterminated:
                     self.repairs.append("Added the missing last newline.")
@@ -105,8 +117,8 @@ class _Parser:
         return diffs
 
     def pass_over(self, line: bytes, after_diff: bool) -> None:
-        for pattern, problem in _UNSUPPORTED:
-            if re.match(pattern, line):
+        for pattern, problem in _PROBLEMS:
+            if pattern.match(line, 0, limits.PATCH_HEADER_BYTES):
                 raise unreadable(f"{problem} {_REMAKE}", self.at + 1)
         if after_diff and re.match(rb"\+|-[^- ]|@@|--- \S", line):
             raise unreadable(f"looks like part of a change, but belongs to no hunk. {_REMAKE}", self.at + 1)
@@ -144,12 +156,12 @@ class _Parser:
 
     def git_header(self, diff: FileDiff) -> None:
         diff.git = True
-        names = self.peek().removeprefix(b"diff --git ")
+        names = self.header().removeprefix(b"diff --git ")
         if self.peek(1).endswith(b" ") and not self.peek(1).startswith(b"--- "):
             names = names.rstrip()
         diff.old, diff.new = _split_names(names)
         self.at += 1
-        while header := _GIT_HEADER.fullmatch(self.peek()):
+        while header := _GIT_HEADER.match(self.peek()) and _GIT_HEADER.fullmatch(self.header()):
             key, value = header[1], header[2] if header[1].endswith((b"from", b"to")) else header[2].strip()
             mode = value if key.endswith(b"mode") else value.partition(b" ")[2] if key == b"index" else b""
             if mode and not re.fullmatch(rb"100[0-7]{3}|120000|160000", mode):
@@ -159,7 +171,7 @@ class _Parser:
         diff.created, diff.deleted = b"new file mode" in diff.headers, b"deleted file mode" in diff.headers
 
     def names(self, diff: FileDiff) -> None:
-        (old, old_absent), (new, new_absent) = _name(self.peek()), _name(self.peek(1))
+        (old, old_absent), (new, new_absent) = _name(self.header()), _name(self.header(1))
         stated = {diff.old, diff.new, b"/dev/null"}
         if diff.git and diff.old and not {old, new} <= stated:
             raise unreadable(f"names another file than its `diff --git` line. {_REMAKE}", self.at + 1)
@@ -250,7 +262,7 @@ def _unquote(name: bytes) -> bytes:
 def _name(line: bytes) -> tuple[bytes, bool]:
     """The name on a `---` or `+++` line, and whether the line says that there is no such file."""
     name, tab, date = line[4:].partition(b"\t")
-    if not tab and (spaced := re.fullmatch(rb"(.*?) +(%s)" % _DATE, name)):
+    if not tab and (spaced := re.fullmatch(rb"(.*?)(?<! ) +(%s)" % _DATE, name)):
         name, date = spaced[1], spaced[2]
     name = _unquote(name if tab else name.rstrip())
     return name, name == b"/dev/null" or bool(re.search(rb"1970-01-01|1969-12-31|Jan  1 .* 1970", date))
@@ -260,8 +272,8 @@ def _split_names(names: bytes) -> tuple[bytes, bytes]:
     """The two names of a `diff --git` line, or nothing if only later lines can tell them apart."""
     if quoted := re.fullmatch(rb"(%s) (.+)" % _QUOTED, names) or re.fullmatch(rb"(.+) (%s)" % _QUOTED, names):
         return _unquote(quoted[1]), _unquote(quoted[2])
-    splits = [(names[: space.start()], names[space.end() :]) for space in re.finditer(b" ", names)]
-    for old, new in splits:
-        if len(splits) == 1 or old == new or old.partition(b"/")[2] == new.partition(b"/")[2] != b"":
+    spaces = [space.start() for space in re.finditer(b" ", names)]
+    for old, new in ((names[:at], names[at + 1 :]) for at in spaces):
+        if len(spaces) == 1 or old == new or old.partition(b"/")[2] == new.partition(b"/")[2] != b"":
             return old, new
     return b"", b""

@@ -9,9 +9,23 @@ from verilane.workspace.patch_parser import FileDiff
 from verilane.workspace.patch_text import unreadable
 
 
-def paths_of(
-    diff: FileDiff, others: Sequence[FileDiff], files: Container[str], repairs: list[str]
-) -> tuple[str, str]:
+class Habits:
+    """How a patch's diffs name their files, which settles what a diff with only one name means."""
+
+    def __init__(self, diffs: Sequence[FileDiff]) -> None:
+        self.bare = any(each.old == each.new != b"" for each in diffs)
+        self.roots: dict[str, bool] = {}
+        """The `old` and `new` of `old/x` and `new/x`, and whether they are other than git's own."""
+        for each in diffs:
+            (old_root, _, old), (new_root, _, new) = (
+                _clean(name).partition("/") for name in (each.old, each.new)
+            )
+            if old == new != "" and old_root != new_root:
+                for root in filter(None, (old_root, new_root)):
+                    self.roots.setdefault(root, (old_root, new_root) != ("a", "b"))
+
+
+def paths_of(diff: FileDiff, others: Habits, files: Container[str], repairs: list[str]) -> tuple[str, str]:
     """The path before and after. They differ only for a rename or a copy."""
     for verb in (b"rename", b"copy"):
         if verb + b" from" in diff.headers and verb + b" to" in diff.headers:
@@ -22,7 +36,7 @@ def paths_of(
     if not diff.git:
         repairs.append("Read a plain diff that has no git headers.")
     # With only one name, a folder that is really called `a` or `b` shows in the patch's other files.
-    bare = not (old and new) and any(other.old == other.new != b"" for other in others)
+    bare = not (old and new) and others.bare
     if (not old or old.startswith("a/")) and (not new or new.startswith("b/")) and not bare:
         old, new = old[2:], new[2:]
     elif diff.git or old == new:
@@ -58,13 +72,7 @@ def _choose(diff: FileDiff, old: str, new: str, files: Container[str]) -> str:
     return present[0]
 
 
-def _without_root(path: str, others: Sequence[FileDiff]) -> str:
+def _without_root(path: str, others: Habits) -> str:
     """Drop the `new/` of a file compared with /dev/null, if the other files are `old/x` and `new/x`."""
     root, _, rest = path.partition("/")
-    for other in others:
-        (old_root, _, old), (new_root, _, new) = (
-            _clean(name).partition("/") for name in (other.old, other.new)
-        )
-        if rest and root and old == new != "" and old_root != new_root and root in (old_root, new_root):
-            return path if forbidden(path) or (old_root, new_root) == ("a", "b") else rest
-    return path
+    return rest if rest and others.roots.get(root) and not forbidden(path) else path

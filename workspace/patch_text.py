@@ -6,6 +6,7 @@ import codecs
 import quopri
 import re
 
+from verilane.contracts import limits
 from verilane.contracts.errors import UsageError
 
 MAIL_START = rb"From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001"
@@ -19,6 +20,15 @@ _MARKS = (
 )
 
 
+class TooLargeError(UsageError):
+    """The patch is past a limit, and was not read to its end."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            "patch_too_large", f"The patch {what}. Leave generated files out, or split the change."
+        )
+
+
 def unreadable(problem: str, line: int | None = None) -> UsageError:
     where = f"Line {line} of the patch" if line else "The patch"
     return UsageError("unreadable_patch", f"{where} {problem}")
@@ -30,6 +40,7 @@ def patch_lines(data: bytes, repairs: list[str]) -> list[bytes]:
     if b"\r" in data and b"\n" not in data:
         repairs.append("Read CR as the end of a line.")
         data = data.replace(b"\r", b"\n")
+    _count_lines(data)
     data = b"".join(_decode_mail(mail, repairs) for mail in re.split(rb"(?m)^(?=%s)" % MAIL_START, data))
     if re.search(rb"(?m)^(?:%s)+%s" % (_COLOUR, _HEADER), data):
         repairs.append("Removed terminal colour codes.")
@@ -38,7 +49,13 @@ def patch_lines(data: bytes, repairs: list[str]) -> list[bytes]:
     if indented and not re.search(rb"(?m)^%s" % _HEADER, data):
         repairs.append("Removed the indentation or quoting in front of each line.")
         data = re.sub(rb"(?m)^(?:%s|%s(?=\r?$))" % (indented[1], indented[1].rstrip()), b"", data)
+    _count_lines(data)  # Decoding a mail can add some.
     return data.split(b"\n")
+
+
+def _count_lines(data: bytes) -> None:
+    if data.count(b"\n") > limits.PATCH_LINES:
+        raise TooLargeError(f"has more than {limits.PATCH_LINES:,} lines")
 
 
 def _decode(data: bytes, repairs: list[str]) -> bytes:

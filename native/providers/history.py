@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from verilane.contracts.json_text import load_json
 from verilane.contracts.messages import Message, Replay, ToolCall
 
 
@@ -108,9 +109,9 @@ def _call(call: ToolCall, own: bool | None, taken: set[str]) -> Call:
 def _object(arguments: str) -> dict[str, Any]:
     """Servers parse the history's arguments too. Broken ones stay visible, so the model sees its mistake."""
     try:
-        value = json.loads(arguments.strip() or "{}")
+        value = load_json(arguments.strip() or "{}")
         json.dumps(value, allow_nan=False)
-    except (ValueError, RecursionError):
+    except ValueError:
         value = None
     return value if isinstance(value, dict) else {"invalid_json": arguments[:2000]}
 

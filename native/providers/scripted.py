@@ -2,18 +2,20 @@
 
 import json
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from verilane.contracts.errors import UsageError
 from verilane.contracts.events import AgentNotice, Emit
+from verilane.contracts.json_text import load_json
 from verilane.contracts.messages import Message, ModelTurn, Replay, ToolCall, ToolSpec
 from verilane.contracts.providers import Script, ScriptedCall, ScriptStep
 from verilane.host.files import read_head
 from verilane.native.providers.faults import classify
 from verilane.native.providers.vendors import SCRIPTED
-from verilane.policy.yaml_files import decode_text
+from verilane.policy.yaml_files import decode_text, load_values
 
 _MAX_BYTES = 5_000_000
 
@@ -32,17 +34,9 @@ def load_script(path: str) -> Script:
 
 
 def _parse(text: str, path: str) -> object:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        from ruamel.yaml import YAML
-        from ruamel.yaml.error import YAMLError
-    try:
-        return YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{path}, line {mark.line + 1}" if mark else path
-        raise UsageError("bad_script", f"{where}: neither JSON nor YAML.") from None
+    with suppress(ValueError):
+        return load_json(text)
+    return load_values(text, path, "bad_script")
 
 
 class ScriptedModel:

@@ -12,6 +12,8 @@ import anyio
 import httpx
 
 from verilane import __version__
+from verilane.contracts.json_text import TooDeepError, load_json
+from verilane.contracts.limits import MODEL_ANSWER_BYTES
 from verilane.contracts.verdicts import Failure
 from verilane.native.providers.endpoints import Endpoint, Key, is_loopback
 from verilane.native.providers.faults import CallError, classify, passing
@@ -19,7 +21,6 @@ from verilane.native.providers.sse import EventStream
 from verilane.native.providers.wires import WIRES
 from verilane.native.providers.wires.base import Json, Reader
 
-_MAX_ANSWER = 64_000_000
 _MAX_ERROR = 100_000
 _CONNECT_SECONDS = 15
 _USAGE_SECONDS = 10
@@ -42,7 +43,7 @@ class Connection:
     async def get(self, path: str, seconds: float) -> Any:
         with anyio.move_on_after(seconds):
             async with self._request("GET", path, None) as response:
-                return _parse(await _head(response, _MAX_ANSWER))
+                return _parse(await _head(response, MODEL_ANSWER_BYTES))
         raise passing(f"{self.endpoint.url} did not answer in {seconds:g} s")
 
     async def post(self, path: str, body: Json, reader: Reader) -> None:
@@ -178,8 +179,8 @@ async def _consume(response: httpx.Response, reader: Reader, progress: Callable[
     streaming: bool | None = None
     chunks = response.aiter_bytes()
     async for chunk in chunks:
-        if (size := size + len(chunk)) > _MAX_ANSWER:
-            raise CallError(Failure.PROVIDER_ERROR, f"the answer is larger than {_MAX_ANSWER:,} bytes")
+        if (size := size + len(chunk)) > MODEL_ANSWER_BYTES:
+            raise CallError(Failure.PROVIDER_ERROR, f"the answer is larger than {MODEL_ANSWER_BYTES:,} bytes")
         if streaming is None and (start := chunk.lstrip(b"\xef\xbb\xbf \t\r\n")):
             streaming = start[:1] not in b"{[<"
         if not streaming:
@@ -210,8 +211,8 @@ def _events(texts: list[str]) -> Iterator[Json | None]:
     """None stands for `[DONE]`."""
     for text in texts:
         try:
-            parsed = [json.loads(text)]
-        except (ValueError, RecursionError):
+            parsed = [load_json(text)]
+        except ValueError:
             # Some servers leave out the blank line between events.
             parsed = [None if line == "[DONE]" else _parse(line) for line in text.split("\n") if line.strip()]
         for event in parsed:
@@ -222,8 +223,10 @@ def _events(texts: list[str]) -> Iterator[Json | None]:
 
 def _parse(data: bytes | str) -> Any:
     try:
-        return json.loads(data)
-    except (ValueError, RecursionError):
+        return load_json(data)
+    except TooDeepError as error:
+        raise CallError(Failure.PROVIDER_ERROR, f"the answer is {error}") from None
+    except ValueError:
         if data.lstrip()[:1] == b"<":
             raise CallError(Failure.PROVIDER_ERROR, "the answer is a web page. Check the URL") from None
         raise passing("the answer is cut off, or is not JSON") from None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
+from verilane.contracts.json_text import load_json
 from verilane.contracts.messages import ToolCall
 from verilane.native.tools.base import Tool
 from verilane.native.tools.commands import GiveUp, RunCheck, RunCommand
@@ -38,11 +39,11 @@ def read_call(call: ToolCall, offered: Sequence[str]) -> Tool:
     if (tool := TOOLS.get(call.name)) is None:
         raise ToolError(f"There is no tool `{call.name[:80]}`. The tools are: {', '.join(offered)}.")
     try:
-        arguments = json.loads(call.arguments.strip() or "{}", strict=False)
+        arguments = load_json(call.arguments.strip() or "{}", strict=False)
         if isinstance(arguments, str):  # Encoded twice.
-            arguments = json.loads(arguments, strict=False)
+            arguments = load_json(arguments, strict=False)
         json.dumps(arguments, ensure_ascii=False).encode()
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise ToolError(f"The arguments are not valid JSON ({error}). {tool.usage()}") from None
     if not isinstance(arguments, dict | None):
         raise ToolError(f"The arguments must be one JSON object. {tool.usage()}")

@@ -8,13 +8,11 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from verilane.contracts import limits
 from verilane.host.files import entries, read_head
 from verilane.host.sandbox import Sandbox
 from verilane.verify.reporters.junit_xml import Sources, parse_junit
 from verilane.verify.reporters.report import Case, Report, combine
-
-_MAX_FILE_BYTES = 100_000_000
-_MAX_BYTES = 400_000_000
 
 
 class Watch:
@@ -31,7 +29,7 @@ class Watch:
             return
         self._before = {path: (seen.st_ino, seen.st_mtime_ns) for path, seen in self._files().items()}
         if self._inherited is None:
-            self._inherited = {_digest(read_head(path, _MAX_FILE_BYTES)) for path in self._before}
+            self._inherited = {_digest(read_head(path, limits.XML_FILE_BYTES)) for path in self._before}
         # By the file system's clock, which may lag behind ours.
         (stamp := self._sandbox.scratch / "began").touch()
         self._began_ns = stamp.stat().st_mtime_ns
@@ -40,16 +38,19 @@ class Watch:
         """What the files say about tests that no hook has reported."""
         sources = Sources(self._sandbox.tree, self._sandbox.root, self._sandbox.scratch)
         known = _Known([case for report in hooked for case in report.cases.values()])
-        reports, budget = [], _MAX_BYTES
+        reports, budget = [], limits.XML_TOTAL_BYTES
         for path, seen in self._files().items():
             old = min(seen.st_mtime_ns, seen.st_ctime_ns) < self._began_ns
             if old or self._before.get(path) == (seen.st_ino, seen.st_mtime_ns):
                 continue
-            if seen.st_size > min(budget, _MAX_FILE_BYTES):
-                reports.append(Report(runners=("junit",), complete=False))
+            if seen.st_size > min(budget, limits.XML_FILE_BYTES):
+                over = (
+                    f"is over {limits.XML_FILE_BYTES:,} bytes, or {limits.XML_TOTAL_BYTES:,} with the others"
+                )
+                reports.append(Report(runners=("junit",), complete=False, refused=over))
                 continue
             budget -= seen.st_size
-            data = read_head(path, _MAX_FILE_BYTES)
+            data = read_head(path, limits.XML_FILE_BYTES)
             # Touching or copying a report that came with the tree does not make it the check's own.
             if not data or _digest(data) not in (self._inherited or ()):
                 reports.append(known.rest_of(parse_junit(data, sources)))
@@ -112,7 +113,7 @@ class _Known:
         if len(twins) * 2 < len(report.cases) or not twins:
             return report
         rest = {key: case for key, case in report.cases.items() if key not in twins}
-        return replace(report, cases=rest) if rest else Report()
+        return replace(report, cases=rest) if rest or report.refused else Report()
 
     def _has(self, case: Case) -> bool:
         if case.kind == "load":

@@ -10,6 +10,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
+from verilane.contracts import limits
 from verilane.host.files import entries
 from verilane.verify.reporters.report import _VOLATILE, Case, Outcome, Report, numbered
 
@@ -23,8 +24,6 @@ _CONTROLS = re.compile(
     rb"[\x00-\x08\x0b\x0c\x0e-\x1f]|&#0*(?:[0-8]|1[124-9]|2\d|3[01]|x0*[0-8bcefBCEF]|x0*1\w);"
 )
 _CLASS_SUFFIXES = (".java", ".kt", ".scala", ".groovy", ".py")
-_MAX_DEPTH = 100
-_MAX_ELEMENTS = 2_000_000
 _MAX_TEXT = 2000
 
 
@@ -73,9 +72,9 @@ def parse_junit(data: bytes, sources: Sources) -> Report:
     reader = _Reader()
     whole = reader.read(data)
     if reader.root is None:
-        return Report() if reader.foreign else Report(runners=("junit",), complete=False)
+        return Report() if reader.foreign else Report({}, ("junit",), False, reader.refused)
     cases = _cases(reader.root, (), set(reader.unfinished), sources)
-    return Report(numbered(cases), ("junit",), whole)
+    return Report(numbered(cases), ("junit",), whole, reader.refused)
 
 
 class _RefusedError(Exception):
@@ -88,6 +87,7 @@ class _Reader:
     def __init__(self) -> None:
         self.root: Element | None = None
         self.foreign = False
+        self.refused = ""
         self.unfinished: list[Element] = []
         self._builder = TreeBuilder()
         self._count = self._text = 0
@@ -102,21 +102,28 @@ class _Reader:
         parser.buffer_text = True
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.CharacterDataHandler = self._data
-        parser.EntityDeclHandler = parser.AttlistDeclHandler = self._refuse
+        parser.EntityDeclHandler = parser.AttlistDeclHandler = lambda *_: self._refuse(
+            "declares XML entities or defaults"
+        )
         with suppress(expat.ExpatError, _RefusedError, LookupError, ValueError):
             parser.Parse(data, True)
             return True
         return False
 
-    def _refuse(self, *_: object) -> None:
+    def _refuse(self, reason: str) -> None:
+        self.refused = reason
         raise _RefusedError
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         tag = tag.rpartition(":")[2]
         self._count, self._text = self._count + 1, 0
         self.foreign = self.root is None and tag not in _SUITES
-        if self.foreign or self._count > _MAX_ELEMENTS or len(self.unfinished) > _MAX_DEPTH:
+        if self.foreign:
             raise _RefusedError
+        if self._count > limits.XML_ELEMENTS:
+            self._refuse(f"has more than {limits.XML_ELEMENTS:,} elements")
+        if len(self.unfinished) >= limits.XML_DEPTH:
+            self._refuse(f"is nested deeper than {limits.XML_DEPTH} levels")
         self.unfinished.append(self._builder.start(tag, attributes))
         self.root = self.unfinished[0]
 
@@ -161,8 +168,8 @@ def _trouble(suite: Element) -> str:
     if own := [child for child in suite if child.tag in _PROBLEMS]:
         return _message(own[0]) or "The suite failed."
     counted = any(_number(suite.get(name)) for name in ("failures", "errors"))
-    shown = any(re.search("failure|error|skipped", each.tag, re.IGNORECASE) for each in suite.iter())
-    return "The suite counts failures that it does not list." if counted and not shown else ""
+    shown = (re.search("failure|error|skipped", each.tag, re.IGNORECASE) for each in suite.iter())
+    return "The suite counts failures that it does not list." if counted and not any(shown) else ""
 
 
 def _case(element: Element, suites: tuple[Element, ...], sources: Sources) -> Case:

@@ -10,7 +10,6 @@ A hook inside each runner's process appends JSON lines to a file of its own:
 The patch's code runs in that process and can forge all of it. The canary is the answer to that.
 """
 
-import json
 import os
 import re
 from collections import Counter
@@ -19,11 +18,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from verilane.contracts import limits
+from verilane.contracts.json_text import load_json
 from verilane.host.files import entries, read_head
 
 Outcome = Literal["passed", "failed", "skipped"]
 
-_MAX_REPORT_BYTES = 200_000_000
 _MAX_MESSAGE = 2000
 _SEVERITY = {"passed": 0, "skipped": 1, "failed": 2}
 # What differs between two runs of the same parametrised test.
@@ -58,6 +58,8 @@ class Report:
     """Those that started. None did, if this is empty."""
     complete: bool = True
     """Whether each of them ran every test that it had found, and came to its end."""
+    refused: str = ""
+    """Completes "wrote a report that ...", if one was over a limit. It is then not complete."""
 
     def ids(self, outcome: Outcome) -> list[str]:
         return [case.id for case in self.cases.values() if case.outcome == outcome]
@@ -67,15 +69,15 @@ def combine(reports: Iterable[Report], *, last_wins: bool) -> Report:
     """One report of several runs of a runner. A test that ran twice keeps its worst or its last outcome."""
     cases: dict[str, Case] = {}
     runners: dict[str, None] = {}
-    complete = True
+    complete, refused = True, ""
     for report in reports:
         runners |= dict.fromkeys(report.runners)
-        complete &= report.complete
+        complete, refused = complete and report.complete, refused or report.refused
         for case in report.cases.values():
             earlier = cases.get(case.id)
             if earlier is None or _replaces(case.outcome, earlier.outcome, last_wins):
                 cases[case.id] = case
-    return Report(cases, tuple(runners), complete)
+    return Report(cases, tuple(runners), complete, refused)
 
 
 def _replaces(later: Outcome, earlier: Outcome, last_wins: bool) -> bool:
@@ -99,7 +101,13 @@ def read_reports(folder: Path, root: Path, scratch: Path) -> list[Report]:
     """Each hook's file in `folder`, oldest first. `root` is the copy as the runners saw it."""
     files = [entry for entry in entries(folder) if entry.is_file(follow_symlinks=False)]
     files.sort(key=lambda entry: entry.stat(follow_symlinks=False).st_mtime_ns)
-    return [parse_report(read_head(Path(entry), _MAX_REPORT_BYTES), root, scratch) for entry in files]
+    return [_read_report(entry, root, scratch) for entry in files]
+
+
+def _read_report(entry: os.DirEntry[str], root: Path, scratch: Path) -> Report:
+    if entry.stat(follow_symlinks=False).st_size > limits.JOURNAL_BYTES:
+        return Report(complete=False, refused=f"is over {limits.JOURNAL_BYTES:,} bytes")
+    return parse_report(read_head(Path(entry), limits.JOURNAL_BYTES), root, scratch)
 
 
 def parse_report(data: bytes, root: Path, scratch: Path) -> Report:
@@ -117,8 +125,8 @@ def parse_report(data: bytes, root: Path, scratch: Path) -> Report:
 def _records(data: bytes) -> Iterator[dict[str, Any]]:
     for line in data.split(b"\n"):
         try:
-            record = json.loads(line)
-        except (ValueError, RecursionError):
+            record = load_json(line)
+        except ValueError:
             continue
         if isinstance(record, dict):
             yield record

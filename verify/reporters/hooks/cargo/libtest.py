@@ -86,15 +86,22 @@ class Run:
         self, title: re.Pattern[str], known: Callable[[str], bool] = bool
     ) -> Iterator[tuple[str, str, str]]:
         """Each test's title, outcome and message. `title` finds the title at the end of an entry."""
-        entry = ""
-        for part in _ENTRY.split(self._log):
-            entry += part
-            # A message may have several lines, and one of those may start like an entry.
-            found = title.search(re.sub(r" <[\d.]+s>$", "", entry.rstrip("\n")))
-            if found and known(found[1]):
-                word, _, note = entry[: found.start()].partition(":")
-                outcome = _OUTCOMES.get(word.partition(" ")[0], "passed")
-                said = self._said.get(found[1], "").partition("stack backtrace:")[0]
-                said = re.sub(r"note: run with `RUST_BACKTRACE.*", "", said)
-                yield found[1], outcome, f"{said.strip()}\n{note.strip()}".strip()[-2000:]
-                entry = ""
+        for name, outcome, note in read_log(self._log, title, known):
+            said = self._said.get(name, "").partition("stack backtrace:")[0]
+            said = re.sub(r"note: run with `RUST_BACKTRACE.*", "", said)
+            yield name, outcome, f"{said.strip()}\n{note.strip()}".strip()[-2000:]
+
+
+def read_log(
+    log: str, title: re.Pattern[str], known: Callable[[str], bool]
+) -> Iterator[tuple[str, str, str]]:
+    """Each entry's title, outcome and note."""
+    entry = ""
+    for part in _ENTRY.split(log):
+        entry += part
+        # A message may have several lines, and one of those may start like an entry.
+        found = title.search(re.sub(r" <[\d.]+s>$", "", entry.rstrip("\n")))
+        if found and known(found[1]):
+            word, _, note = entry[: found.start()].partition(":")
+            yield found[1], _OUTCOMES.get(word.partition(" ")[0], "passed"), note
+            entry = ""
