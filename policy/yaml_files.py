@@ -105,8 +105,6 @@ def _as_typed(text: str) -> str:
 
 
 def _bounded(text: str, *, construct: bool) -> Any:
-    from ruamel.yaml.error import YAMLError
-
     from verilane.policy.yaml_bounds import YamlLimitError, bounded_yaml
 
     try:
@@ -114,13 +112,13 @@ def _bounded(text: str, *, construct: bool) -> Any:
         return yaml.load(text) if construct else yaml.compose(text)
     except YamlLimitError as over:
         raise _BadFileError(f"{over.problem}.", over.problem_mark and over.problem_mark.line + 1) from None
-    except (YAMLError, ValueError) as error:
+    except Exception as error:  # On some input, ruamel raises AssertionError, KeyError and the like.
         raise _syntax_error(error, text) from None
 
 
 def _syntax_error(error: Exception, text: str) -> _BadFileError:
     mark = getattr(error, "problem_mark", None) or getattr(error, "context_mark", None)
-    problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+    problem = getattr(error, "problem", None) or str(error).partition("\n")[0]
     if mark is None:
         return _BadFileError(f"not valid YAML: {problem}")
     line = text.split("\n")[min(mark.line, text.count("\n"))]
@@ -144,7 +142,7 @@ def _plain(node: Any, path: tuple[str | int, ...], lines: dict[tuple[str | int, 
         return _mapping(node, path, lines)
     if node.style is None and _TYPOGRAPHIC.match(node.value):
         raise _BadFileError("typographic quotes. Use straight ones", line)
-    if tag.endswith(":int") and path == ("version",) and node.value.isdecimal():
+    if tag.endswith(":int") and path == ("version",) and re.fullmatch("[0-9]{1,9}", node.value):
         return int(node.value)
     return None if tag.endswith(":null") else node.value
 

@@ -5,13 +5,16 @@ class EventStream:
     def __init__(self) -> None:
         self._line = bytearray()
         self._data: list[bytes] = []
+        self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[str]:
         """The data of each event that this chunk completes."""
-        *ends, rest = chunk.split(b"\n")
+        fresh = chunk.removeprefix(b"\n") if self._after_cr else chunk
+        self._after_cr = chunk.endswith(b"\r") if chunk else self._after_cr
+        *ends, rest = fresh.replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n")
         events = []
         for end in ends:
-            line = bytes(self._line + end).removesuffix(b"\r").removeprefix(b"\xef\xbb\xbf")
+            line = bytes(self._line + end).removeprefix(b"\xef\xbb\xbf")
             self._line.clear()
             field, _, value = line.partition(b":")
             if field == b"data":

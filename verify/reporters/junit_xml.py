@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
@@ -102,13 +103,14 @@ class _Reader:
         parser.buffer_text = True
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.CharacterDataHandler = self._data
-        parser.EntityDeclHandler = parser.AttlistDeclHandler = lambda *_: self._refuse(
-            "declares XML entities or defaults"
-        )
+        parser.EntityDeclHandler = parser.AttlistDeclHandler = self._declared
         with suppress(expat.ExpatError, _RefusedError, LookupError, ValueError):
             parser.Parse(data, True)
             return True
         return False
+
+    def _declared(self, *_: object) -> None:
+        self._refuse("declares XML entities or defaults")
 
     def _refuse(self, reason: str) -> None:
         self.refused = reason
@@ -149,6 +151,7 @@ def _cases(
             case = _case(child, suites, sources)
             # Gradle lists each attempt at a test. Others do that for different tests of one name.
             retried = "hostname" in suite.attrib and suite.get("name") == child.get("classname")
+            retried &= "file" not in child.attrib  # Node's files look like Gradle's but for this.
             if retried and case.id in failed and case.outcome != "skipped" and not case.title.startswith("["):
                 found[at := failed.pop(case.id)] = case
             else:
@@ -200,7 +203,7 @@ def _case(element: Element, suites: tuple[Element, ...], sources: Sources) -> Ca
 def _distinct(names: list[str]) -> Iterator[str]:
     """Without those that the next one repeats."""
     names = list(filter(None, names))
-    for name, following in zip(names, [*names[1:], ""], strict=True):
+    for name, following in zip_longest(names, names[1:], fillvalue=""):
         if not re.match(r"\W|$", following.removeprefix(name)) or not following.startswith(name):
             yield name
 

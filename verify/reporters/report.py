@@ -89,10 +89,12 @@ def _replaces(later: Outcome, earlier: Outcome, last_wins: bool) -> bool:
 def numbered(cases: Iterable[Case]) -> dict[str, Case]:
     """Tests that share a title are told apart by their order."""
     seen: Counter[str] = Counter()
-    found = {}
+    found: dict[str, Case] = {}
     for case in cases:
-        seen[case.id] += 1
-        key = case.id if seen[case.id] == 1 else f"{case.id} #{seen[case.id]}"
+        key = case.id
+        while key in found:  # A test's own title can look like a numbered one.
+            seen[case.id] += 1
+            key = f"{case.id} #{seen[case.id] + 1}"
         found[key] = replace(case, id=key)
     return found
 

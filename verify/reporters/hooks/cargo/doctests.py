@@ -9,7 +9,9 @@ from verilane.verify.reporters.hooks.shims import programs
 from verilane.verify.reporters.hooks.shims.ledger import DOCTEST, Ledger, Record, load_failure
 
 # The log puts "failed: MESSAGE" and the title on one line, and both can have spaces.
-_TITLE = re.compile(r"(?:(?<=\Aok)|(?<=\Afailed)|(?<=\Aignored)|(?= \S+ - )) ([^\n]+ - [^\n]*\(line \d+\))\Z")
+_TITLE = re.compile(
+    r"(?:(?<=\Aok)|(?<=\Afailed)|(?<=\Aignored)|(?= \S+ - )) ([^\0\n]+ - [^\0\n]*\(line \d{1,9}\))\Z"
+)
 _PARTS = re.compile(r"(.+?) - (.*?) ?\(line (\d+)\)")
 
 

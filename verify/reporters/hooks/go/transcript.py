@@ -9,7 +9,7 @@ from collections.abc import Callable, Container
 
 _MARK = b"\x16"
 _EVENT = re.compile(rb"\x16=== (RUN|PAUSE|CONT|NAME|ATTR|ARTIFACTS) +(\S*).*\n")
-_RESULT = re.compile(rb"\x16 *--- (PASS|FAIL|SKIP): (\S+) \(([\d.]+)s\)\n")
+_RESULT = re.compile(rb"\x16 *--- (PASS|FAIL|SKIP): (\S+) \((\d{1,9}(?:\.\d+)?)s\)\n")
 _LOG = re.compile(rb"    (\S.*\.\w+|\?\?\?):\d+: ")
 _PIECES = re.compile(rb"\x16?[^\x16\n]*\n?")
 # Newer releases bracket an error's text with two of these, and escape them with the third.
@@ -108,7 +108,7 @@ class Transcript:
             return False
         test.running = False
         test.outcome = max(test.outcome, outcome, key=_RANK.__getitem__)
-        test.seconds += float(line[3]) if line[3].count(b".") < 2 else 0
+        test.seconds += float(line[3])
         block, test.held = [line[0][1:].lstrip(), *test.held], []
         self.last = name
         if self._style == "true" or outcome == "failed":
