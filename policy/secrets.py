@@ -34,7 +34,12 @@ _SHAPES = [
     ("an Anthropic key", "sk-ant-", rf"{_START}sk-ant-[a-z]{{2,8}}\d\d-[\w-]{{32,}}"),
     ("an OpenAI key", "sk-", rf"{_START}sk-(?:(?:proj|svcacct|admin)-[\w-]{{40,}}|[A-Za-z0-9]{{48}}\b)"),
     # What agent CLIs keep in their login files, which we never read and an agent can.
-    ("a ChatGPT login", "eyJ", rf"{_START}eyJ[\w-]+\.[\w-]*(?:{_OPENAI_IN_BASE64})[\w-]*\.[\w-]{{20,}}"),
+    (
+        "a ChatGPT login",
+        "eyJ",
+        # Nothing is scanned twice, or a long run of starts would take quadratic time.
+        rf"{_START}eyJ(?:(?![_-]eyJ)[\w-])++\.(?>[\w-]*?(?:{_OPENAI_IN_BASE64}))[\w-]*+\.[\w-]{{20,}}",
+    ),
     ("a Google access token", "ya29.", rf"{_START}ya29\.[\w-]{{60,}}"),
     ("a refresh token", "refresh", r"""(?<=refresh_token":) ?"(?:rt[_.]|1//)[\w./-]{40,}"""),
     ("an OpenRouter key", "sk-or-", r"sk-or-v1-[a-f0-9]{64}"),
@@ -88,6 +93,8 @@ class Secrets:
         ]
 
     def find(self, text: str) -> Iterator[Secret]:
+        if len(text) < _SHORTEST_VALUE:
+            return
         for shape in (*self._values, *_SHAPES):
             kind, hint, source = shape
             for match in _pattern(source).finditer(text) if hint in text else ():

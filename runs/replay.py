@@ -1,6 +1,8 @@
 """Fold `events.jsonl` into the state of a run. Nothing here reads a clock, a setting or another file."""
 
+import io
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from pathlib import Path
@@ -34,10 +36,10 @@ class Log:
 def load_log(bundle: Path, at: int | None = None) -> Log:
     if not (bundle / "events.jsonl").is_file():
         raise UsageError("bundle_damaged", f"{bundle} has no events.jsonl.")
-    data = (bundle / "events.jsonl").read_bytes()
-    log = read_log(data, at)
+    with open(bundle / "events.jsonl", "rb") as lines:
+        log = _read_lines(lines, at)
     if at is not None and (at < 1 or log.seq < at):
-        last = read_log(data).seq
+        last = load_log(bundle).seq
         if not 1 <= at <= last:
             raise UsageError("bad_usage", f"--at takes an event of this run, from 1 to {last}, not {at}.")
     return log
@@ -45,7 +47,11 @@ def load_log(bundle: Path, at: int | None = None) -> Log:
 
 def read_log(data: bytes, at: int | None = None) -> Log:
     """The events up to number `at`. What follows it has no effect, so a growing log gives the same."""
-    log, lines = Log(), data.split(b"\n")
+    return _read_lines(io.BytesIO(data), at)
+
+
+def _read_lines(lines: Iterable[bytes], at: int | None) -> Log:
+    log = Log()
     for number, line in enumerate(lines, 1):
         if at is not None and log.seq >= at:
             break
@@ -57,10 +63,10 @@ def read_log(data: bytes, at: int | None = None) -> Log:
             if type(seq) is not int or type(kind) is not str:
                 raise TypeError
         except (ValueError, LookupError, TypeError, RecursionError):
-            if number == len(lines):
+            if not line.endswith(b"\n"):
                 log.note("torn_line", number, "The last line was cut short, and is left out.")
-            else:
-                log.note("unreadable_line", number, "This line is no event, and is left out.")
+                break  # If it is still being written, what follows is only its rest.
+            log.note("unreadable_line", number, "This line is no event, and is left out.")
             continue
         if seq <= log.seq:
             log.note("out_of_order", number, f"Event {seq} follows event {log.seq}, and is left out.")
@@ -97,6 +103,8 @@ class _Fold:
         self._open: dict[str, Any] | None = None
         """The attempt that has no verdict yet."""
         self._talking = False
+        self._running: dict[tuple[int, str], list[dict[str, Any]]] = {}
+        """The unfinished calls of each attempt and id."""
         self._latest: list[Any] = []
         """The findings since the last attempt began."""
 
@@ -143,12 +151,11 @@ class _Fold:
             case ev.AgentMessage() if attempt:
                 attempt["message"] = event.text
             case ev.ToolStarted() if attempt:
-                attempt["tools"].append(event.model_dump(include=set(ReplayedTool.model_fields)))
+                attempt["tools"].append(tool := event.model_dump(include=set(ReplayedTool.model_fields)))
+                self._running.setdefault((len(self.attempts), event.call_id), []).append(tool)
             case ev.ToolFinished() if attempt:
-                for tool in reversed(attempt["tools"]):
-                    if tool["call_id"] == event.call_id and "ok" not in tool:
-                        tool["ok"] = event.ok
-                        break
+                if calls := self._running.get((len(self.attempts), event.call_id)):
+                    calls.pop()["ok"] = event.ok
 
     def _begin(self, event: ev.AttemptStarted) -> None:
         """A resumed attempt starts again under its own number."""

@@ -25,10 +25,13 @@ from verilane.contracts.matrix import Payer
 from verilane.contracts.verdicts import Failure
 from verilane.policy.approvals import headless
 from verilane.runtimes.adapter import Context, Ending, Json
+from verilane.runtimes.bounded import Ids, Transcript
 from verilane.runtimes.drift import DriftError, EventChecker, parse_line
 from verilane.runtimes.failures import classify, quota_is_spent
 from verilane.runtimes.transport import LineSource, LoggedRetry, Transport
 
+MESSAGE_CHARACTERS = 64_000
+_SEARCHED_CHARACTERS = 2_000_000
 _MAX_NOTICES = 200
 # The first refusals may come from a token that the CLI is about to refresh.
 _MAX_REFUSALS = {Failure.AUTH: 3, Failure.USAGE_LIMIT: 5}
@@ -49,7 +52,7 @@ class TurnOverError(Exception):
         self.ending = ending
 
 
-def _clip(text: str, limit: int) -> str:
+def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]}\n[...]\n{text[-limit // 2 :]}"
 
 
@@ -72,10 +75,11 @@ class Channel:
         self._context = context
         self._transport = transport
         self._emit = emit
+        self._transcript = Transcript(emit)
         self._checker = EventChecker(context.runtime.events, context.turn.harmless_events)
         self._began = anyio.current_time()
         self._notices = 0
-        self._running: set[str] = set()
+        self._running = Ids()
         self._input_closed = False
         self._refusals: list[float] = []
         self._set_deadline()
@@ -140,24 +144,25 @@ class Channel:
 
     def said(self, text: str) -> None:
         self.progressed()
-        if text.strip():
-            self.last_message = text = self._transport.redact(text)
-            self._emit(AgentMessage(text=_clip(text, 64_000)))
+        if text and not text.isspace():
+            text = self._transport.redact(text)
+            self.last_message = clip(text, _SEARCHED_CHARACTERS)
+            self._transcript.add(AgentMessage(text=clip(text, MESSAGE_CHARACTERS)))
 
     def thought(self, text: str) -> None:
         self.progressed()
-        if text.strip():
-            self._emit(AgentThought(text=_clip(self._transport.redact(text), 16_000)))
+        if text and not text.isspace():
+            self._transcript.add(AgentThought(text=clip(self._transport.redact(text), 16_000)))
 
     def tool_started(self, call_id: str, tool: str, summary: str) -> None:
         self._running.add(call_id)
         self.progressed()
-        self._emit(ToolStarted(call_id=call_id, tool=tool, summary=_clip(summary, 2000)))
+        self._transcript.add(ToolStarted(call_id=call_id, tool=tool, summary=clip(summary, 2000)))
 
     def tool_finished(self, call_id: str, *, ok: bool, output: str = "") -> None:
         self._running.discard(call_id)
         self.progressed()
-        self._emit(ToolFinished(call_id=call_id, ok=ok, output=_clip(output, 4000)))
+        self._transcript.add(ToolFinished(call_id=call_id, ok=ok, output=clip(output, 4000)))
 
     async def permit(self, permission: Permission) -> bool:
         """Put the CLI's request to the turn's approver. Only the total deadline runs meanwhile."""
@@ -168,9 +173,13 @@ class Channel:
         self._set_deadline(idle=False)
         allowed = await approve(permission)
         self._set_deadline()
-        shown = permission.model_copy(update={"summary": _clip(permission.summary, 2000)})
-        self._emit(ApprovalDecided(permission=shown, allowed=allowed))
+        shown = permission.model_copy(update={"summary": clip(permission.summary, 2000)})
+        self._transcript.add(ApprovalDecided(permission=shown, allowed=allowed))
         return allowed
+
+    def close(self) -> None:
+        """The turn is over, in whatever way."""
+        self._transcript.close(calls_running=bool(self._running))
 
     def progressed(self) -> None:
         """The model did something. Only this restarts the idle deadline: heartbeats and retries do not."""
@@ -181,7 +190,7 @@ class Channel:
     def notice(self, text: str) -> None:
         self._notices += 1
         if self._notices <= _MAX_NOTICES:
-            self._emit(AgentNotice(text=_clip(text, 2000)))
+            self._emit(AgentNotice(text=clip(text, 2000)))
 
     def retrying(self, text: str, *, status: int | None = None, delay: float = 0) -> None:
         """The CLI will ask its provider again in `delay` seconds. Ends the turn when that is hopeless."""

@@ -13,7 +13,7 @@ from verilane.contracts.events import Emit
 from verilane.contracts.verdicts import Failure
 from verilane.policy.instructions import reason_for_giving_up
 from verilane.runtimes.adapter import Adapter, Context, Ending
-from verilane.runtimes.channel import Channel, StreamEndedError, TurnOverError
+from verilane.runtimes.channel import MESSAGE_CHARACTERS, Channel, StreamEndedError, TurnOverError, clip
 from verilane.runtimes.drift import DriftError
 from verilane.runtimes.failures import classify, explain, explain_drift
 from verilane.runtimes.resets import reset_time
@@ -65,10 +65,12 @@ async def hold_conversation(
             resets_at = channel.resets_at or reset_time(message, datetime.now(UTC))
         if failure is not None:
             message = explain(runtime, failure, message, withheld)
+    finally:
+        channel.close()
     usage = priced(channel.usage).model_copy(update={"billing": channel.payer or "unknown"})
     return Outcome(
         failure=failure,
-        message=message,
+        message=clip(message, MESSAGE_CHARACTERS),
         conversation_id=channel.conversation_id or context.resumes,
         version=channel.version,
         model=channel.model,

@@ -1,6 +1,7 @@
 """The bytes between Verilane and a CLI. `replay.py` has the other transport, which needs no process."""
 
 import contextlib
+import io
 import os
 import re
 from collections import deque
@@ -22,6 +23,7 @@ Tape = Callable[[Json], None]
 LineSource = Callable[[], AsyncIterator[bytes]]
 
 _LOG_LIMIT = 16 * 2**20
+_UNREAD_LIMIT = 8 * 2**20
 _POLL_SECONDS = 0.25
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 
@@ -59,19 +61,20 @@ class LineSplitter:
 
     def __init__(self, limit: int = EVENT_LINE_BYTES) -> None:
         self._limit = limit
-        self._open = bytearray()
+        self._open = io.BytesIO()  # It gives up its bytes with no copy.
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The lines that `chunk` completes. An empty chunk is the end, and completes the last."""
         lines = []
         for index, piece in enumerate(chunk.split(b"\n") if chunk else [b"", b""]):
             if index:
-                lines.append(bytes(self._open))
-                self._open.clear()
-            self._open += piece
-            if len(self._open) > self._limit:
+                lines.append(self._open.getvalue())
+                self._open = io.BytesIO()
+            self._open.write(piece)
+            if self._open.tell() > self._limit:
+                self._open = io.BytesIO()
                 raise DriftError(f"sent a line of more than {self._limit} bytes")
-        return [line for line in lines if line.strip()]
+        return [line for line in lines if line and not line.isspace()]
 
 
 class LiveTransport:
@@ -87,6 +90,8 @@ class LiveTransport:
         self._log_dir = log_dir
         self._logged = 0
         self._tape = tape or (lambda entry: None)
+        self._taping = tape is not None
+        self._unread = 0
         self._secrets = {
             os.fsencode(value): f"[{name}]".encode()
             for name, value in passed.items()
@@ -103,12 +108,17 @@ class LiveTransport:
     async def _feed(self) -> None:
         with self._input, self._queued:
             async for data in self._queued:
+                self._unread -= len(data)
                 await self._process.send(data)
         await self._process.close_stdin()
 
     async def write(self, text: str) -> None:
-        self._tape({"send": self.redact(text)})
-        self._input.send_nowait(text.encode("utf-8", "replace"))
+        if self._unread > _UNREAD_LIMIT:
+            raise DriftError("keeps sending requests, and does not read the answers")
+        if self._taping:
+            self._tape({"send": self.redact(text)})
+        self._input.send_nowait(data := text.encode("utf-8", "replace"))
+        self._unread += len(data)
 
     async def close_input(self) -> None:
         self._tape({"close": True})
@@ -123,7 +133,8 @@ class LiveTransport:
             self._tape({"retry": line.text})
             return line
         line = self._redact(line)
-        self._tape({"read": line.decode("utf-8", "replace")})
+        if self._taping:
+            self._tape({"read": line.decode("utf-8", "replace")})
         if self._logged < _LOG_LIMIT:
             self._logged += len(line) + 1
             cut = self._logged >= _LOG_LIMIT
@@ -168,6 +179,8 @@ class LiveTransport:
                 await close()
 
     def redact(self, text: str) -> str:
+        if not self._secrets and text.isascii():
+            return text
         return self._redact(text.encode("utf-8", "backslashreplace")).decode("utf-8", "replace")
 
     def _redact(self, data: bytes) -> bytes:

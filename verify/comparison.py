@@ -1,7 +1,7 @@
 """Compare two reports, test by test."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from verilane.verify.reporters.report import Case, Report
@@ -23,7 +23,7 @@ class Comparison:
 
 def compare(base: Report, now: Report) -> Comparison:
     found = Comparison()
-    unloaded = _loads(base, "failed")
+    unloaded = Loads(_loads(base, "failed"))
     for case in now.cases.values():
         before = base.cases.get(case.id)
         was = before.outcome if before else None
@@ -31,35 +31,60 @@ def compare(base: Report, now: Report) -> Comparison:
             (found.still_failing if was == "failed" else found.broken).append(case.id)
         elif case.outcome == "skipped" and was in ("passed", "failed"):
             found.newly_skipped.append(case.id)
-        elif case.outcome == "passed" and (was == "failed" or (was is None and covered(case, unloaded))):
+        elif case.outcome == "passed" and (was == "failed" or (was is None and unloaded.cover(case))):
             found.fixed.append(case.id)
-        if was is None and case.kind != "load" and not covered(case, unloaded):
+        if was is None and case.kind != "load" and not unloaded.cover(case):
             found.new.append(case.id)
 
     gone = [case for case in base.cases.values() if case.id not in now.cases and case.outcome != "skipped"]
     new = [now.cases[each] for each in found.new]
     relabelled = _relabelled(gone, new, _function) | _relabelled(gone, new, _inline_name)
-    ran = [case for case in now.cases.values() if case.outcome != "skipped"]
-    skipped = _loads(now, "skipped")
+    ran = {
+        place for case in now.cases.values() if gone and case.outcome != "skipped" for place in _around(case)
+    }
+    skipped, old = Loads(_loads(now, "skipped")), set(found.still_failing)
     # An old failure of one suite or hook says nothing about the rest of its file.
-    failing = [load for load in _loads(now, "failed") if not (load.title and load.id in found.still_failing)]
+    failing = Loads(load for load in _loads(now, "failed") if not (load.title and load.id in old))
     for case in gone:
-        if case.kind == "load" and any(covered(other, [case]) for other in ran):
+        if case.kind == "load" and _place(case) in ran:
             continue
-        if covered(case, skipped):
+        if skipped.cover(case):
             found.newly_skipped.append(case.id)
-        elif case.id not in relabelled and not covered(case, failing):
+        elif case.id not in relabelled and not failing.cover(case):
             found.vanished.append(case.id)
     return found
 
 
+class Loads:
+    """Cases that each stand for a whole file or package."""
+
+    def __init__(self, loads: Iterable[Case]) -> None:
+        self._places = {_place(load): load for load in reversed(list(loads))}
+
+    def around(self, case: Case) -> Case | None:
+        """The narrowest in which the test lies."""
+        return next((self._places[place] for place in _around(case) if place in self._places), None)
+
+    def cover(self, case: Case) -> bool:
+        return bool(self._places) and self.around(case) is not None
+
+
 def covered(case: Case, loads: Iterable[Case]) -> bool:
-    """Whether the test lies in a file or a package that one of `loads` stands for."""
-    return any(
-        load.runner == case.runner
-        and (load.file in (None, ".") or f"{case.file}/".startswith(f"{load.file}/"))
-        for load in loads
-    )
+    """For one test. To ask about many, build the `Loads` once."""
+    return Loads(loads).cover(case)
+
+
+def _place(load: Case) -> tuple[str, str]:
+    return load.runner, "." if load.file is None else load.file
+
+
+def _around(case: Case) -> Iterator[tuple[str, str]]:
+    """The test's file, and each folder above it."""
+    path = case.file or ""
+    while path:
+        yield case.runner, path
+        path = path.rpartition("/")[0]
+    yield case.runner, "."
 
 
 def _loads(report: Report, outcome: str) -> list[Case]:

@@ -1,11 +1,11 @@
 """Run the tests that one patch brings against another patch's code."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from verilane.contracts.evidence import FailedTest
 from verilane.verify.bench import Bench, Observation, ending, open_bench
-from verilane.verify.comparison import covered
+from verilane.verify.comparison import Loads
 from verilane.verify.cross_names import missing_name
 from verilane.verify.cross_tests import Party, crossed
 from verilane.verify.job import Job
@@ -86,6 +86,7 @@ def _read(seen: Observation, cases: Sequence[Case], tests: str, code: str) -> An
         fail(FailedTest(id=execution.command, message="\n".join([f"It {ending(execution)}.", *last])))
     elif not cases:
         answers.passed.append(execution.command)
+    loads = Loads(case for case in seen.report.cases.values() if case.kind == "load")
     for case in cases:
         now = seen.report.cases.get(case.id)
         test = FailedTest(id=case.id, path=case.file, line=case.line)
@@ -94,16 +95,15 @@ def _read(seen: Observation, cases: Sequence[Case], tests: str, code: str) -> An
         elif now and now.outcome == "failed":
             fail(test.model_copy(update={"message": now.message}))
         else:
-            reason = "It is skipped with this code." if now else _why_not_run(case, seen.report.cases)
+            reason = "It is skipped with this code." if now else _why_not_run(loads.around(case))
             answers.not_applicable.append(test.model_copy(update={"message": reason}))
     return answers
 
 
-def _why_not_run(case: Case, cases: Mapping[str, Case]) -> str:
-    for load in cases.values():
-        if load.kind == "load" and covered(case, [load]):
-            cause = load.message.strip().rpartition("\n")[2].removeprefix("E ").strip()
-            return f"It does not load against this code. {cause}".strip()
+def _why_not_run(load: Case | None) -> str:
+    if load:
+        cause = load.message.strip().rpartition("\n")[2].removeprefix("E ").strip()
+        return f"It does not load against this code. {cause}".strip()
     return "It does not load against this code, or was not reached."
 
 

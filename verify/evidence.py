@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from verilane.verify.bench import open_bench
-from verilane.verify.comparison import covered
+from verilane.verify.comparison import Loads
 from verilane.verify.grading import Grade
 from verilane.verify.job import Job
 from verilane.verify.reporters.report import Case
@@ -17,7 +17,8 @@ def fixed_by(result: Grade) -> list[str]:
     if base.overrun:
         return []
     if result.changes.fixed:
-        return [each for each in result.changes.fixed if each not in result.flaky]
+        flaky = set(result.flaky)
+        return [each for each in result.changes.fixed if each not in flaky]
     was_red = base.exit_code != 0 and not base.unstartable and not base.report.ids("failed")
     return [result.command] if was_red and result.whole and not result.retries else []
 
@@ -39,11 +40,11 @@ async def new_tests(job: Job, seal: Seal, own: Mapping[int, Grade]) -> list[str]
             if seen.execution.overrun:
                 continue
             failed = set(seen.report.ids("failed")) - set(result.base.report.ids("failed"))
-            unloaded = [
+            unloaded = Loads(
                 case for case in seen.report.cases.values() if case.kind == "load" and case.id in failed
-            ]
+            )
             new = set(result.changes.new)
-            found += [c.id for c in cases if c.id in failed or (c.id in new and covered(c, unloaded))]
+            found += [c.id for c in cases if c.id in failed or (c.id in new and unloaded.cover(c))]
             if not cases and not seen.execution.passed and result.base.green:
                 found.append(result.command)
     return found

@@ -8,7 +8,7 @@ from verilane.contracts.findings import Finding, Severity
 from verilane.contracts.verification import Execution
 from verilane.verify.baseline import Reference
 from verilane.verify.bench import Bench, Observation, ending
-from verilane.verify.comparison import Comparison, compare, covered
+from verilane.verify.comparison import Comparison, Loads, compare
 from verilane.verify.reporters.report import Case, Report
 from verilane.verify.reporters.rig import Plan
 from verilane.workspace.names import some
@@ -140,9 +140,11 @@ def doubts(result: Grade, *, lenient: bool) -> Iterator[Finding]:
             "If that is meant, add --allow-preexisting.",
         )
     before = result.base.report
-    unloaded = [case for case in before.cases.values() if case.kind == "load" and case.outcome == "failed"]
+    unloaded = Loads(
+        case for case in before.cases.values() if case.kind == "load" and case.outcome == "failed"
+    )
     if unrun := [
-        case.id for case in result.cases("skipped") if case.id not in before.cases and covered(case, unloaded)
+        case.id for case in result.cases("skipped") if case.id not in before.cases and unloaded.cover(case)
     ]:
         yield note("tests_skipped", f"These did not load on the base, and are now skipped: {some(unrun)}.")
     if result.retries:

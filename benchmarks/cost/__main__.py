@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
-from benchmarks.cost import judging
+from benchmarks.cost import candidates, growth, judging, output
 from benchmarks.cost.figures import amount, markdown, table, take
 from benchmarks.cost.lab import BenchError, Lab, build
 from benchmarks.cost.regression import MOST_ROUNDS, compare
@@ -23,7 +23,7 @@ from benchmarks.cost.row import Row
 from benchmarks.gate.case import CorpusError
 from benchmarks.gate.tools import CHECKOUT, must
 
-ROWS = [*judging.GOALS, *judging.COLD]
+ROWS = [*judging.GOALS, *judging.COLD, candidates.ROW, *output.ROWS, *growth.ROWS]
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
@@ -69,7 +69,7 @@ def machine() -> str:
 
 
 def _progress(cells: Sequence[str], began: float) -> None:
-    shown = "  ".join(cell for cell in [cells[0].strip("`"), *cells[3:]] if cell)
+    shown = "  ".join(cell for cell in [cells[0].strip("`"), *cells[2:]] if cell)
     print(f"{shown}  [{time.monotonic() - began:.0f} s]", file=sys.stderr, flush=True)
 
 

@@ -2,7 +2,6 @@
 
 import shlex
 import shutil
-import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,6 @@ from typing import Any
 from benchmarks.cost.lab import Argv, BenchError, Lab, Sample, Timed, tool
 from benchmarks.cost.projects import CHECK, Project, git, many_files, real_suite, three_tests
 from benchmarks.cost.row import Row, Sides
-from benchmarks.gate.tools import CHECKOUT
 
 AGENT = "qwen"  # Not Gemini CLI, which acpx starts twice, to ask for its version.
 TASK = "Fix the failing test."
@@ -78,7 +76,6 @@ def _cold_gate(make: Callable[[Lab], Project], lab: Lab) -> Sides:
 
 def _acp(lab: Lab) -> Sides:
     """Both sides start the same agent with the same arguments and variables, offline, on a new commit."""
-    sys.path.append(str(CHECKOUT / "tests"))
     from support.offline import NoNamespaceError, offline
     from support.real_cli import RealCli, run_here
     from verilane.runtimes.scripted import Say, Shell

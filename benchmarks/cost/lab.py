@@ -83,7 +83,7 @@ class Lab:
             "HOME": str(self.folder / "home"),
             "TMPDIR": str(self.folder / "tmp"),
             "LANG": "C.UTF-8",
-            **{f"XDG_{name.upper()}_HOME": str(self.folder / name) for name in ("state", "cache")},
+            **{f"XDG_{name.upper()}_HOME": str(self.folder / name) for name in ("state", "cache", "config")},
         }
 
     def time(
@@ -102,6 +102,12 @@ def _run(argv: Argv, cwd: Path, env: Mapping[str, str]) -> subprocess.CompletedP
     return subprocess.run(
         argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=LIMIT
     )
+
+
+def disk_use(*folders: Path) -> int:
+    """Bytes in use, counting a file with several names once. What vanishes meanwhile is passed over."""
+    said = subprocess.run(["du", "-sck", *folders], capture_output=True, text=True).stdout
+    return int(said.splitlines()[-1].split()[0]) * 1024
 
 
 def tool(name: str) -> Path:

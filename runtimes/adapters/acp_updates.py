@@ -4,8 +4,10 @@ import re
 
 from verilane.contracts.agent import Usage
 from verilane.contracts.approvals import Effect, Permission
+from verilane.host._output import BoundedOutput
 from verilane.runtimes.adapter import Context, Json
 from verilane.runtimes.adapters.claude_print import note_provider, turn_usage
+from verilane.runtimes.bounded import Ids, Pending
 from verilane.runtimes.channel import Channel
 from verilane.runtimes.content import summary_of, text_of
 from verilane.runtimes.usage import add, since, split_input
@@ -17,6 +19,8 @@ _EFFECTS: dict[str, Effect] = {
     "delete": "modify",
     "move": "modify",
 }
+_CALL_FIELDS = ("toolCallId", "kind", "status", "title", "rawInput", "rawOutput", "content", "locations")
+_MESSAGE_BYTES = 2_000_000
 _RETRY = re.compile(r"\[Retry \d+/\d+\] .*?(?:Retrying in (\d{1,9})s\.*)?", re.DOTALL)  # Gemini CLI's
 
 
@@ -25,12 +29,11 @@ class Updates:
         self.session_id: str | None = None
         """Set once the prompt is sent. What comes earlier is the history of a loaded session."""
         self._context, self._channel = context, channel
-        self._chunks: list[str] = []
+        self._chunks = BoundedOutput(_MESSAGE_BYTES)
         self._chunks_of: tuple[str, object] = ("", None)
         self._cost_is_known = False
-        self._calls: dict[str, Json] = {}
-        self._started: set[str] = set()
-        self._finished: set[str] = set()
+        self._calls: Pending[Json] = Pending()
+        self._started, self._finished = Ids(), Ids()
 
     def take(self, name: str, params: Json) -> None:
         if name == "_auth/status_update":
@@ -77,13 +80,13 @@ class Updates:
             if self._chunks_of != (kind, update.get("messageId")):
                 self.flush()
                 self._chunks_of = (kind, update.get("messageId"))
-            self._chunks.append(text)
+            self._chunks.add(text.encode("utf-8", "backslashreplace"))
             self._channel.progressed()
 
     def flush(self) -> None:
         """Report the chunks so far as one message."""
-        if self._chunks:
-            text, self._chunks = "".join(self._chunks), []
+        if self._chunks.seen:
+            text, self._chunks = bytes(self._chunks).decode("utf-8", "replace"), BoundedOutput(_MESSAGE_BYTES)
             (self._channel.said if self._chunks_of[0] == "agent_message_chunk" else self._channel.thought)(
                 text
             )
@@ -109,10 +112,10 @@ class Updates:
 
     def finish(self, call_id: str, *, ok: bool, output: str) -> None:
         if call_id not in self._finished:
-            self._start(self._calls[call_id])
+            self._start(self._calls.get(call_id, {"toolCallId": call_id}))
             self._finished.add(call_id)
             self._channel.tool_finished(call_id, ok=ok, output=output)
-        del self._calls[call_id]
+        self._calls.discard(call_id)
 
     def _merge(self, update: Json) -> Json:
         """An update holds only the fields that changed."""
@@ -121,8 +124,8 @@ class Updates:
         if update.get("sessionUpdate") == "tool_call" and call_id in self._finished:  # an id used again
             self._started.discard(call_id)
             self._finished.discard(call_id)
-        call = self._calls.setdefault(call_id, {})
-        call.update({key: value for key, value in update.items() if value is not None})
+        known = {key: value for key, value in update.items() if value is not None and key in _CALL_FIELDS}
+        self._calls.put(call_id, call := self._calls.get(call_id, {}) | known)
         return call
 
     def _start(self, call: Json) -> None:

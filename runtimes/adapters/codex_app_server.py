@@ -5,6 +5,7 @@ from verilane.contracts.approvals import Permission
 from verilane.contracts.verdicts import Failure
 from verilane.runtimes.adapter import Context, Ending, Json, Launch
 from verilane.runtimes.adapters.codex_exec import sandbox_mode, settings
+from verilane.runtimes.bounded import Pending
 from verilane.runtimes.channel import Channel
 from verilane.runtimes.drift import DriftError
 from verilane.runtimes.failures import NOBODY_TO_ASK, classify
@@ -27,7 +28,7 @@ class CodexAppServer:
     def __init__(self) -> None:
         self._thread: str | None = None
         self._ending: Ending | None = None
-        self._changes: dict[str, list[str]] = {}
+        self._changes: Pending[list[str]] = Pending()
         """The paths of each edit, which its request for permission does not repeat."""
 
     def launch(self, context: Context) -> Launch:
@@ -130,13 +131,14 @@ class CodexAppServer:
             case "reasoning":
                 channel.thought("\n".join(item.get("summary", [])))
             case _ if finished:
+                self._changes.discard(item["id"])
                 ok = item.get("status", "completed") == "completed"
                 channel.tool_finished(item["id"], ok=ok, output=str(item.get("aggregatedOutput") or ""))
             case "commandExecution":
                 channel.tool_started(item["id"], "shell", item["command"])
             case "fileChange":
                 ends = ((change["path"], change["kind"].get("move_path")) for change in item["changes"])
-                self._changes[item["id"]] = paths = [path for both in ends for path in both if path]
+                self._changes.put(item["id"], paths := [path for both in ends for path in both if path])
                 channel.tool_started(item["id"], "edit", ", ".join(paths))
             case kind:
                 channel.tool_started(item["id"], kind, str(item.get("tool") or item.get("query") or ""))

@@ -10,6 +10,7 @@ from verilane.contracts.agent import Usage
 from verilane.contracts.approvals import Effect, Permission
 from verilane.contracts.verdicts import Failure
 from verilane.runtimes.adapter import PORT, Context, Ending, Json, Launch
+from verilane.runtimes.bounded import Ids
 from verilane.runtimes.channel import Channel, TurnOverError
 from verilane.runtimes.content import summary_of
 from verilane.runtimes.drift import DriftError
@@ -30,9 +31,10 @@ _ERRORS = {
 class OpencodeHttp:
     def __init__(self) -> None:
         self._login = ("opencode", secrets.token_urlsafe(32))
-        self._messages: dict[str, Json] = {}
-        """The assistant's in this session, oldest first."""
-        self._seen: set[tuple[str, str]] = set()
+        self._messages = Ids()
+        """The assistant's in this session."""
+        self._newest: Json = {}
+        self._seen = Ids()
         self._error: Json | None = None
         self._denied = False
 
@@ -113,7 +115,10 @@ class OpencodeHttp:
                 answers = [[NOBODY_TO_ASK] for _ in event["questions"]]
                 await self._answer("question", event["id"], {"answers": answers})
             case "message.updated" if own and event["info"]["role"] == "assistant":
-                self._messages[event["info"]["id"]] = event["info"]
+                info = event["info"]
+                if info["id"] not in self._messages or info["id"] == self._newest["id"]:
+                    self._messages.add(info["id"])
+                    self._newest = info
             case "message.part.delta":
                 self._channel.progressed()
             case "session.status/retry":
@@ -159,12 +164,12 @@ class OpencodeHttp:
                     )
 
     def _first(self, part: Json, what: str) -> bool:
-        new = (part["id"], what) not in self._seen
-        self._seen.add((part["id"], what))
+        new = (step := f"{what} {part['id']}") not in self._seen
+        self._seen.add(step)
         return new
 
     def _ending(self) -> Ending:
-        last = next(reversed(self._messages.values()), {})
+        last = self._newest
         if error := self._error or last.get("error"):
             data = error.get("data", {})
             text = f"{_cause(error)} {data.get('responseBody', '')}"

@@ -34,3 +34,12 @@ def test_a_login_that_an_agent_copies_is_known_by_its_shape(padding):
 def test_other_tokens_in_examples_are_left_alone():
     example = {"id": token({"iss": "https://example.com"}), "refresh_token": "tGzv3JOkF0XG5Qx2TlKWIA"}
     assert list(Secrets().find(json.dumps(example))) == []
+
+
+@pytest.mark.parametrize(
+    "bait", ["-eyJ" * 50_000, "eyJa." + "Lm9wZW5haS5jb2" * 15_000], ids=["heads", "issuers"]
+)
+def test_a_login_is_found_after_a_long_run_of_false_starts(bait):
+    """Each of these takes minutes with a pattern that backtracks."""
+    login = token({"iss": "https://auth.openai.com"})
+    assert Secrets().redact(f"{bait} {login}") == f"{bait} [redacted]"
