@@ -68,7 +68,7 @@ class Entry:
 @dataclass(frozen=True)
 class Cache:
     name: str
-    """Its folder in the cache folder."""
+    """Its folder in the cache folder, or an absolute path."""
     max_bytes: int
     max_idle_seconds: float = 30 * DAY
     max_entries: int = 64

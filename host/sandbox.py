@@ -11,7 +11,8 @@ from verilane.contracts.config import Settings, Step
 from verilane.contracts.errors import VerilaneError
 from verilane.contracts.sandbox import Service
 from verilane.host import variables
-from verilane.host.backends import Backend, Policy
+from verilane.host.backends import Backend, Layer, Policy
+from verilane.host.caches import Entry
 from verilane.host.environments import Environment, Site, make_environments
 from verilane.host.files import entries, lineage
 from verilane.host.installs import lend_pip, make_spare_virtualenv
@@ -113,6 +114,7 @@ class Sandbox:
             *self._outside([*self._toolchains.hide, *interpreters.hide]),
             *self._private.hide,
         ]
+        self._borrowed: list[Entry] = []
         self._spare = scratch / "python"
         if installs:
             self._prepare_installs()
@@ -155,6 +157,16 @@ class Sandbox:
     def limits(self, settings: Settings) -> Limits:
         """For a command that is about to start here."""
         return limits_for(settings, [self.scratch, self.tree])
+
+    def borrow(self, entry: Entry | None, env: Mapping[str, str], layers: Sequence[Layer] = ()) -> None:
+        """Give later commands `env` and `layers`, and hold the cache entry behind them until `give_back`."""
+        self._borrowed += filter(None, [entry])
+        self._furniture.env |= env
+        self._private.layers += layers
+
+    def give_back(self) -> None:
+        while self._borrowed:
+            self._borrowed.pop().release()
 
     def relocated(self, line: str) -> str:
         """One of the `steps`, with the virtualenvs that it names by path replaced by their twins."""

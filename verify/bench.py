@@ -21,6 +21,7 @@ from verilane.host.files import remove_tree
 from verilane.host.overlays import on_host
 from verilane.host.resources import lacked_room
 from verilane.host.sandbox import Access, Sandbox, open_sandbox
+from verilane.verify.compilers.lending import lend_build_caches
 from verilane.verify.job import Job
 from verilane.verify.provenance import Provenance, secure_provenance
 from verilane.verify.reporters.python import keeping_hook
@@ -70,6 +71,7 @@ class Bench:
 
     async def set_up(self) -> Finding | None:
         """Run the setup commands on this very tree, so that nothing built from another is left."""
+        await lend_build_caches(self.job, self.stage, self.tree, self.sandbox)
         for step in self.job.settings.setup:
             execution = await self._execute("setup", self.stage, step, Access(network=True), {})
             self._announce(execution, Report())
@@ -126,6 +128,7 @@ class Bench:
         await self.secure()
 
     async def remove(self) -> None:
+        self.sandbox.give_back()
         with anyio.CancelScope(shield=True):
             await anyio.to_thread.run_sync(self.copy.close)
             await anyio.to_thread.run_sync(remove_tree, self.place.parent.parent)

@@ -62,7 +62,8 @@ def test_cargo(tmp_path, backend):
     check = ("--check", f"! grep hunter2 {home}/credentials.toml && cargo test --lib")
     for operator, verdict in (("+", "verified"), ("/", "failed")):
         patch = {"src/lib.rs": code.replace("a - b", f"a {operator} b")}
-        expect(gate(repo, patch, backend, *check, env=env), verdict, saying="running 1 test")
+        expect(result := gate(repo, patch, backend, *check, env=env), verdict, saying="running 1 test")
+        assert ("Compiling four" in result["logs"]) != backend.mounts
     assert contents(home) == before
 
 

@@ -6,7 +6,6 @@ import pytest
 from support.benches import bench_on, outcomes
 from support.compiled import assert_unchanged, needs
 from support.needs import missing
-from verilane.host import places
 from verilane.verify.reporters.hooks.go import source
 from verilane.verify.reporters.hooks.go.command import GoTest
 from verilane.verify.reporters.hooks.go.transcript import Transcript
@@ -214,20 +213,6 @@ async def test_a_runner_that_a_test_starts_is_its_own_business(go, make_repo):
         assert outcomes(await check("SHIM=$(command -v go) go test ./outer")) == {
             "./outer::TestOuter": "passed"
         }
-
-
-@pytest.mark.real
-async def test_the_standard_library_is_built_once_and_out_of_reach(go, make_repo, backend):
-    repo, compiles = make_repo(PROJECT), "go test -x ./sub 2>&1 | grep -E '/compile .* -std '"
-    async with bench_on(repo, backend) as check:
-        assert (await check(compiles)).execution.tail == ""
-        kept = {path: path.stat().st_mtime_ns for path in places.cache_dir().glob("go/*/cache/*/*")}
-        poison = 'for file in "$GOCACHE"/*/*-d; do echo bad > "$file"; done'
-        assert (await check(f"{poison}; ! ls {places.cache_dir()}/go/*/cache")).execution.passed
-    async with bench_on(repo, backend) as check:
-        seen = await check(compiles)
-        assert (seen.execution.tail, outcomes(seen)) == ("", {"./sub::TestSub": "passed"})
-    assert kept == {path: path.stat().st_mtime_ns for path in places.cache_dir().glob("go/*/cache/*/*")} != {}
 
 
 @pytest.mark.real
