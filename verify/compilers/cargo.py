@@ -155,7 +155,7 @@ async def _fill(
                 await run(fetch, timeout=job.settings.timeout)
             argv = ["/bin/sh", "-c", 'exec cargo "$@" --keep-going --message-format=json >> "$0"', str(log)]
             command = clean.command([*argv, *words], cwd=cwd, env=job.check_env)
-            await run(command, timeout=job.settings.timeout)
+            await run(command, timeout=job.settings.timeout, limits=clean.limits(job.settings))
         targets = await anyio.to_thread.run_sync(_keep, clean, log, _vendored(inputs), folder)
     return {"targets": targets, "built": time.time()}
 

@@ -20,6 +20,7 @@ from verilane.contracts.events import Stage
 from verilane.host.backends import Layer
 from verilane.host.caches import GIGABYTE, Cache, Entry, cache_key
 from verilane.host.files import entries, remove_tree
+from verilane.host.overlays import on_host
 from verilane.host.process import run
 from verilane.host.sandbox import Access, Sandbox
 from verilane.verify.compilers import clean_room as room
@@ -119,7 +120,7 @@ async def _need(job: Job, sandbox: Sandbox, manifests: room.Blobs) -> _Need | No
     settings = dict(zip(_SETTINGS, os.fsdecode(asked.stdout).split("\n"), strict=False))
     root = Path(settings["GOROOT"])
     # A toolchain that came with the project, or that was fetched for it, is the project's code.
-    own = (sandbox.root, sandbox.tree, sandbox.scratch)
+    own = (sandbox.root, on_host(sandbox.tree), sandbox.scratch)
     if asked.exit_code != 0 or not root.is_absolute() or any(map(root.is_relative_to, own)):
         return None
     standard, foreign = {"testing"}, {}
@@ -189,9 +190,10 @@ async def _build(
                 argv = [f"{need.settings['GOROOT']}/bin/go", "test", "-count=1", "-exec=true", *variant]
                 own = {**env, "GOTOOLCHAIN": "local", "GOWORK": "off"}
                 command = clean.command(argv, cwd=f"{module}/{_PACKAGE}", env=own)
-                codes.add((await run(command, timeout=_BUILD_SECONDS)).exit_code)
+                done = await run(command, timeout=_BUILD_SECONDS, limits=clean.limits(job.settings))
+                codes.add(None if done.overrun else done.exit_code)
         if None in codes:
-            raise OSError("go ran out of time")
+            raise OSError("go was stopped")
         await anyio.to_thread.run_sync(_add, cache, folder)
     return codes == {0}
 
