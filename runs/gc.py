@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from verilane.contracts.history import Collected, Removal
+from verilane.host.caches import Cache
 from verilane.host.files import entries, read_head, remove_tree
 from verilane.host.places import cache_dir, state_dir
 from verilane.policy.secrets import Secrets
@@ -21,6 +22,9 @@ from verilane.runs.listing import Filter, Row, as_stamp, forget_index, list_runs
 from verilane.runs.redaction import redact_logs
 from verilane.runs.shelves import COMING, GROUP_FILES, LEAVING, ids_on, runs_dir
 from verilane.runs.work_folders import is_abandoned, is_kept, remove_abandoned
+from verilane.verify.compilers import cargo, go
+from verilane.workspace.digests import DIGESTS
+from verilane.workspace.pristine import TREES
 
 _DAY = 86_400
 _CACHE_DAYS = 30
@@ -62,6 +66,8 @@ def collect(source: str | None, before: datetime | None, keep: int | None, *, dr
         sweep.remove("cache", path)
     for path in _old_caches():
         sweep.remove("cache", path)
+    for cache in (TREES, DIGESTS, go.CACHE, cargo.CACHE):
+        sweep.prune(cache)
     if not dry_run:
         sweep.tidy(staying)
     return Collected(dry_run=dry_run, removed=sweep.removed, running=sweep.running, failures=sweep.failures)
@@ -101,6 +107,12 @@ class _Sweep:
             return False
         self.removed.append(Removal(kind=kind, path=str(path), bytes=size))
         return True
+
+    def prune(self, cache: Cache) -> None:
+        for folder in cache.surplus():
+            size = _size(folder)
+            if self._dry_run or cache.remove(folder):
+                self.removed.append(Removal(kind="cache", path=str(folder), bytes=size))
 
     def tidy(self, staying: list[Row]) -> None:
         """Finish what was cut short: an earlier removal, or a killed run's last write and redaction."""

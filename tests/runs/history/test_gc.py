@@ -6,6 +6,7 @@ import tempfile
 import pytest
 
 from support.stored import contents, shelve
+from verilane.host.caches import Cache
 from verilane.host.places import cache_dir, state_dir
 from verilane.runs.gc import collect
 from verilane.runs.listing import moment
@@ -86,3 +87,15 @@ def test_old_caches_go_and_a_killed_run_is_redacted(monkeypatch):
     os.utime(folder / "old", (0, 0))
     left()
     assert (os.listdir(folder), (logs / "stdout.log").read_text()) == (["new"], "got [redacted]")
+
+
+@pytest.mark.parametrize("name", ["cargo", "go-build", "trees", "digests"])
+def test_idle_cache_entries_go_unless_in_use(name):
+    cache, made = Cache(name, max_bytes=100), {}
+    for key in ("idle", "held", "recent"):
+        with cache.draft(key) as draft:
+            made[key] = cache.publish(draft)
+    made["idle"].release(), made["recent"].release()
+    os.utime(made["idle"].folder, (0, 0)), os.utime(made["held"].folder, (0, 0))
+    left()
+    assert sorted(cache.keys()) == ["held", "recent"]

@@ -117,8 +117,8 @@ async def test_neither_a_base_nor_its_checks_can_write_to_the_cache(make_repo, m
         f'fn main() {{ std::process::Command::new("sh").args(["-c", r#"{spoil}"#]).status().unwrap(); }}'
     )
     repo = make_repo(PROJECT | {"build.rs": spoiling})
-    line = f"{CHECK}; {spoil}; grep -c bad target/debug/deps/libfour*.rlib; ls {CACHE.folder}"
-    assert re.search(r"\n1\nls: .*No such file", (await build(repo, mounts, line))[1])
+    line = f"{CHECK}; {spoil}; grep -c bad target/debug/deps/libfour*.rlib; find {CACHE.folder} -type f 2>&- | wc -l"
+    assert (await build(repo, mounts, line))[1].split()[-2:] == ["1", "0"]
     kept = contents(CACHE.folder)
     write(repo.root, PROJECT)
     assert await build(repo, mounts) == (["calc", "near"], "4 1 1 1 1 false")
