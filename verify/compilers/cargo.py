@@ -164,8 +164,8 @@ def _keep(clean: Sandbox, log: Path, vendored: set[str], folder: Path) -> list[s
     """Copy what cargo has said that it finished, and name the target folders."""
     tree = Path(os.path.realpath(clean.tree))
     profiles: dict[str, set[str]] = {}
-    for path in _finished(log):
-        if unit := _UNIT.fullmatch(posixpath.relpath(path, clean.root)):
+    for product in _finished(log):
+        if unit := _UNIT.fullmatch(posixpath.relpath(product, clean.root)):
             profiles.setdefault(unit[1], set()).add(unit[2])
     targets, kept = set(), []
     for profile, hashes in profiles.items():

@@ -74,7 +74,7 @@ async def lend(job: Job, stage: Stage, sandbox: Sandbox) -> None:
     flags = [flag for flag in _FLAGS if re.search(rf"(?<![\w-]){flag}\b", text)]
     # Go files each result under a hash of its inputs, so this key decides only how much is found.
     toolchain = [os.path.realpath(program), os.stat(program).st_mtime_ns]
-    key = cache_key(toolchain, room.variables(job), flags, manifests, sandbox.installs)
+    key = cache_key(toolchain, room.variables(job), flags, manifests, sandbox.variables().get("GOMODCACHE"))
     entry = await anyio.to_thread.run_sync(_cache(job).take, key)
     # A new base may import more, but asking is not worth a download.
     asks = stage == "base" and not sandbox.installs if entry else stage != "agent"

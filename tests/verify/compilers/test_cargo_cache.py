@@ -117,7 +117,8 @@ async def test_neither_a_base_nor_its_checks_can_write_to_the_cache(make_repo, m
         f'fn main() {{ std::process::Command::new("sh").args(["-c", r#"{spoil}"#]).status().unwrap(); }}'
     )
     repo = make_repo(PROJECT | {"build.rs": spoiling})
-    line = f"{CHECK}; {spoil}; grep -c bad target/debug/deps/libfour*.rlib; find {CACHE.folder} -type f 2>&- | wc -l"
+    visible = f"find {CACHE.folder} -type f 2>&- | wc -l"
+    line = f"{CHECK}; {spoil}; grep -c bad target/debug/deps/libfour*.rlib; {visible}"
     assert (await build(repo, mounts, line))[1].split()[-2:] == ["1", "0"]
     kept = contents(CACHE.folder)
     write(repo.root, PROJECT)
