@@ -63,6 +63,7 @@ def _warm_gate(make: Callable[[Lab], Project], lab: Lab) -> Sides:
 
 def _cold_gate(make: Callable[[Lab], Project], lab: Lab) -> Sides:
     project = make(lab)
+    gate(lab, three_tests(lab), cached=None)  # Python's own compiling is part of the install.
 
     def ours() -> Sample:
         empty = lab.folder / "cold"

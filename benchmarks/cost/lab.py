@@ -120,10 +120,10 @@ def tool(name: str) -> Path:
     return program
 
 
-def install(venv: Path, *packages: str | Path) -> Path:
-    """A new environment on the interpreter that runs this, with only these packages."""
+def install(venv: Path, *arguments: str | Path) -> Path:
+    """A new environment on the interpreter that runs this, with only what `pip install` is told."""
     must(sys.executable, "-m", "venv", "--without-pip", venv)
-    must(tool("uv"), "pip", "install", "--quiet", "--compile-bytecode", "--python", venv, *packages)
+    must(tool("uv"), "pip", "install", "--quiet", "--python", venv, *arguments)
     return venv
 
 
@@ -139,4 +139,7 @@ def build(ref: str | None, folder: Path) -> Path:
     else:
         must("git", "archive", "--output", folder / "source.tar", ref, cwd=CHECKOUT)
         must("tar", "-xf", folder / "source.tar", cwd=source)
-    return install(folder / "venv", source)
+    venv = install(folder / "venv", source)
+    # What it imports is compiled by the first run, which is not timed. What runs in a sandbox could not be.
+    must(venv / "bin/python", "-m", "compileall", "-q", *venv.glob("lib/*/site-packages/verilane"))
+    return venv

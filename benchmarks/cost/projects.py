@@ -85,7 +85,8 @@ def repository(lab: Lab, name: str, tree: Tree) -> Path:
     git(lab, root, "-c", "core.bigFileThreshold=1", "add", "--force", "--all")
     git(lab, root, "commit", "--quiet", "--message=Base")
     if not (shared := lab.folder / "pytest").exists():
-        install(shared, *(package for package in PYTHON_PACKAGES if package.startswith("pytest==")))
+        (pytest,) = (package for package in PYTHON_PACKAGES if package.startswith("pytest=="))
+        install(shared, "--compile-bytecode", pytest)
     shutil.copytree(shared, root / ".venv", symlinks=True, copy_function=os.link)
     (root / ".venv/.gitignore").write_text("*\n")
     time.sleep(1)  # Git reads again each file that is as young as the index.

@@ -62,8 +62,7 @@ class Change:
 
 def compare(row: Row, this: Side, other: Side, most_rounds: int = MOST_ROUNDS) -> Change:
     """Takes pairs until more would not change the finding."""
-    if row.warm:
-        pair(this, other, 0)
+    pair(this, other, 0)
     ratios: dict[str, list[float]] = {measure: [] for measure in row.measures}
     for number in range(most_rounds):
         new, old = pair(this, other, number)
