@@ -34,12 +34,10 @@ def redact_bytes(data: bytes, secrets: Secrets) -> bytes:
 
 def redact_logs(folder: Path, secrets: Secrets) -> None:
     for path in folder.rglob("*"):
-        if (
-            path.is_file()
-            and not path.is_symlink()
-            and (clean := redact_bytes(data := path.read_bytes(), secrets)) != data
-        ):
-            replace_file(path, clean)
+        if path.is_file() and not path.is_symlink():
+            text = path.read_bytes().decode("latin-1")
+            if (clean := secrets.redact(text)) != text:
+                replace_file(path, clean.encode("latin-1"))
 
 
 def printable_patch(run: StoredRun, environ: Mapping[str, str]) -> bytes:

@@ -11,6 +11,8 @@ from verilane.runtimes.transport import LineSplitter
 if TYPE_CHECKING:
     import httpx
 
+_ANSWER_BYTES = 16_000_000
+
 
 class LocalServer:
     def __init__(self, channel: Channel, port: int, login: tuple[str, str]) -> None:
@@ -26,11 +28,11 @@ class LocalServer:
             import httpx
 
             try:
-                async with self._client() as client:
-                    response = await client.request(method, path, json=body)
+                async with self._client() as client, client.stream(method, path, json=body) as response:
+                    text = await _text(route, response)
             except httpx.HTTPError:
                 raise StreamEndedError from None
-            answer = parse_json(response.text) if response.is_success and response.content else response.text
+            answer = parse_json(text) if response.is_success and text else text
             if only and isinstance(answer, dict):
                 answer = {key: answer[key] for key in only if key in answer}
             return {"status": response.status_code, "body": answer}
@@ -70,6 +72,15 @@ class LocalServer:
         return httpx.AsyncClient(
             base_url=address, auth=self._login, trust_env=False, verify=False, timeout=None
         )
+
+
+async def _text(route: str, response: "httpx.Response") -> str:
+    data = bytearray()
+    async for chunk in response.aiter_bytes():
+        data += chunk
+        if len(data) > _ANSWER_BYTES:
+            raise DriftError(f"answered `{route}` with more than {_ANSWER_BYTES:,} bytes")
+    return data.decode("utf-8", "replace")
 
 
 class HttpError(DriftError):

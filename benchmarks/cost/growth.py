@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks.cost.figures import Side
 from benchmarks.cost.judging import gate, verified
 from benchmarks.cost.lab import Lab, Sample
-from benchmarks.cost.output import flooded
+from benchmarks.cost.output import flooding, interrupt
 from benchmarks.cost.projects import many_files, three_tests
 from benchmarks.cost.row import Row, Sides
 
@@ -45,7 +45,7 @@ def _tests(shape: str, lab: Lab, count: int) -> Side:
 def _talk(lab: Lab, count: int) -> tuple[Sample, Path]:
     """A run whose log has `count` events of tool calls, and its bundle."""
     project = three_tests(lab)
-    timed = flooded(lab, project, "codex-exec", "calls", count // 2, 100)
+    timed = lab.time(flooding(lab, "codex-exec", "calls", count // 2, 100), project.root)
     bundle = Path(timed.json["run_dir"])
     timed.require((bundle / "events.jsonl").read_bytes().count(b"\n") > count, f"{count} events in the log")
     return verified(timed, project, cached=None), bundle
@@ -70,9 +70,8 @@ def _resume(lab: Lab, count: int) -> Side:
     project = three_tests(lab)
 
     def once() -> Sample:
-        stopped = flooded(lab, project, "codex-exec", "limit", count // 2, 100)
-        stopped.require(stopped.json.get("terminal_reason") == "usage_limit", "a usage limit")
-        argv = [*lab.verilane, "resume", stopped.json["run_id"], "--json"]
+        interrupt(lab, flooding(lab, "codex-exec", "pause", count // 2, 100), project.root)
+        argv = [*lab.verilane, "resume", "last", "--json"]
         return verified(lab.time(argv, project.root), project, cached=None)
 
     return once

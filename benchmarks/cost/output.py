@@ -1,12 +1,14 @@
 """The rows that pour 1 GB of output into Verilane, and read its peak memory."""
 
+import signal
+import subprocess
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from benchmarks.cost.judging import TASK, verified
-from benchmarks.cost.lab import Lab, Sample, Timed, disk_use
-from benchmarks.cost.projects import CHECK, Project, three_tests
+from benchmarks.cost.lab import BenchError, Lab, Sample, Timed, disk_use
+from benchmarks.cost.projects import CHECK, three_tests
 from benchmarks.cost.row import Row, Sides
 from support import flood
 
@@ -14,15 +16,25 @@ TOTAL = 1_000_000_000
 CEILING = 150_000_000
 
 
-def flooded(lab: Lab, project: Project, protocol: str, shape: str, count: int, size: int) -> Timed:
-    """`verilane run` on an agent that prints `count` pieces of `size` bytes."""
+def flooding(lab: Lab, protocol: str, shape: str, count: int, size: int, check: str = CHECK) -> list[str]:
+    """The command that runs an agent which prints `count` pieces of `size` bytes."""
     (config := lab.folder / "config/verilane").mkdir(parents=True, exist_ok=True)
-    python = lab.folder / "pytest/bin/python"
-    (config / "config.yaml").write_text(flood.config(python, protocol, shape, count, size))
-    argv = [*lab.verilane, "run", TASK, "-r", "flood", "-m", "any/model", "--check", CHECK, "--json"]
-    if protocol == "acp":
-        argv[argv.index("-m") : argv.index("-m") + 2] = []
-    return lab.time(argv, project.root)
+    (config / "config.yaml").write_text(flood.config(lab.python.resolve(), protocol, shape, count, size))
+    model = ["-m", "any/model"] if protocol == "opencode-http" else []
+    return [*lab.verilane, "run", TASK, "-r", "flood", *model, "--check", check, "--json"]
+
+
+def interrupt(lab: Lab, argv: list[str], root: Path) -> None:
+    """Stop a run as Ctrl-C does, once its agent has paused."""
+    env, nothing = lab.environment(root / ".venv/bin"), subprocess.DEVNULL
+    with subprocess.Popen(
+        argv, cwd=root, env=env, stdin=nothing, stdout=nothing, stderr=subprocess.PIPE
+    ) as run:
+        if any(b"PAUSED" in line for line in run.stderr or ()):
+            run.send_signal(signal.SIGINT)
+        run.communicate()
+    if run.returncode != 130:
+        raise BenchError(f"Expected the run to be cancelled. The exit code was {run.returncode}.")
 
 
 def _with_bundle(sample: Sample, timed: Timed) -> Sample:
@@ -33,7 +45,7 @@ def _agent(protocol: str, shape: str, size: int, lab: Lab) -> Sides:
     project = three_tests(lab)
 
     def ours() -> Sample:
-        timed = flooded(lab, project, protocol, shape, TOTAL // size, size)
+        timed = lab.time(flooding(lab, protocol, shape, TOTAL // size, size), project.root)
         if shape != "line":
             return _with_bundle(verified(timed, project, cached=None), timed)
         refused = timed.json.get("terminal_reason") == "protocol_drift" and "a line of more" in timed.stdout

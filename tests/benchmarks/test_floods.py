@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks.cost.lab import Lab, disk_use
-from benchmarks.cost.output import CEILING
+from benchmarks.cost.output import CEILING, flooding, interrupt
 from benchmarks.cost.projects import git
-from support import flood
 
 pytestmark = pytest.mark.slow
 TOTAL = 160_000_000
@@ -27,14 +26,11 @@ def lab(tmp_path):
 
 
 def verilane(lab, *arguments):
-    return lab.time([lab.python, "-m", "verilane", *arguments, "--json"], lab.folder / "repo")
+    return lab.time([*lab.verilane, *arguments, "--json"], lab.folder / "repo")
 
 
 def run(lab, protocol, shape, size, *, total=TOTAL, check=FIXED):
-    (config := lab.folder / "config/verilane").mkdir(parents=True)
-    (config / "config.yaml").write_text(flood.config(sys.executable, protocol, shape, total // size, size))
-    model = ["-m", "any/model"] if protocol == "opencode-http" else []
-    timed = verilane(lab, "run", "Fix it.", "-r", "flood", *model, "--check", check)
+    timed = lab.time(flooding(lab, protocol, shape, total // size, size, check), lab.folder / "repo")
     assert timed.sample.memory < CEILING
     assert disk_use(Path(timed.json["run_dir"])) < 50_000_000
     return timed.json
@@ -61,6 +57,7 @@ def test_an_agent_that_prints_a_great_deal_is_still_judged(lab, protocol, shape,
     [
         ("codex-exec", "line", "a line of more than"),
         ("opencode-http", "line", "a line of more than"),
+        ("opencode-http", "answer", "with more than"),
         ("acp", "open", "tool calls unfinished"),
         ("acp", "requests", "does not read the answers"),
     ],
@@ -77,9 +74,9 @@ def test_a_check_that_prints_a_great_deal(lab):
 
 
 def test_a_run_with_a_full_log_can_be_replayed_and_resumed(lab):
-    result = run(lab, "codex-exec", "limit", 4000, total=24_000_000)
-    assert result["terminal_reason"] == "usage_limit"
-    events = list(map(json.loads, Path(result["run_dir"], "events.jsonl").read_bytes().splitlines()))
+    interrupt(lab, flooding(lab, "codex-exec", "pause", 6000, 4000, FIXED), lab.folder / "repo")
+    (log,) = lab.folder.glob("state/verilane/runs/*/events.jsonl")
+    events = list(map(json.loads, log.read_bytes().splitlines()))
     assert sum("The event log is full" in event.get("text", "") for event in events) == 1
     replayed = verilane(lab, "replay")
     assert replayed.sample.memory < CEILING

@@ -8,7 +8,8 @@ It prints COUNT pieces of SIZE bytes. The shapes:
     calls     each the output of a tool call
     open      each a tool call that never ends (ACP)
     requests  each a request whose answer it never reads (ACP)
-    limit     as `calls`, and then it hits a usage limit, unless it is being resumed (Codex)
+    answer    as the answer to the first request (opencode)
+    pause     as `calls`, and then it says PAUSED and waits to be stopped, unless it is resumed (Codex)
 """
 
 import json
@@ -37,7 +38,7 @@ class Flood:
 
     def pour(self, **shapes):
         """Each shape is a list of events, in which `@text` and `@id` are filled in."""
-        if self.shape in ("line", "stderr"):
+        if self.shape in ("line", "stderr", "answer"):
             lines = b"@text"
         else:
             lines = b"".join(self.frame % json.dumps(event).encode() for event in shapes[self.shape])
@@ -59,10 +60,10 @@ class Flood:
         ]
         said = {"type": "item.completed", "item": {"id": "@id", "type": "agent_message", "text": "@text"}}
         if "resume" not in sys.argv:
-            self.pour(messages=[said], calls=calls, limit=calls)
-            if self.shape == "limit":
-                self.send({"type": "turn.failed", "error": {"message": "You've hit your usage limit."}})
-                return
+            self.pour(messages=[said], calls=calls, pause=calls)
+            if self.shape == "pause":
+                print("PAUSED", flush=True)
+                threading.Event().wait()
         self.fix()
         self.send({"type": "turn.completed", "usage": {"input_tokens": 1, "output_tokens": 1}})
 
@@ -109,6 +110,9 @@ class Flood:
                 self.end_headers()
                 if self.path == "/event":
                     self.stream()
+                elif flood.shape == "answer":
+                    flood.out = self.wfile
+                    flood.pour()
                 else:
                     self.wfile.write(b'{"id": "session"}')
                 if self.path.endswith("/prompt_async"):
