@@ -17,6 +17,7 @@ from verilane.host.environments import Environment, Site, make_environments
 from verilane.host.files import entries, lineage
 from verilane.host.installs import lend_pip, make_spare_virtualenv
 from verilane.host.named import Mention, bare_words, mentions, relocated
+from verilane.host.overlays import on_host
 from verilane.host.process import Command
 from verilane.host.resources import Limits, limits_for
 from verilane.host.tool_settings import furnish_home, go_modules, network_settings
@@ -156,7 +157,7 @@ class Sandbox:
 
     def limits(self, settings: Settings) -> Limits:
         """For a command that is about to start here."""
-        return limits_for(settings, [self.scratch, self.tree])
+        return limits_for(settings, [self.scratch, on_host(self.tree)])
 
     def borrow(self, entry: Entry | None, env: Mapping[str, str], layers: Sequence[Layer] = ()) -> None:
         """Give later commands `env` and `layers`, and hold the cache entry behind them until `give_back`."""

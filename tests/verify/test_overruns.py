@@ -1,11 +1,13 @@
 """What a limit does to the verdict, wherever it is reached."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 from support.judging import BROKEN, FIXED, SUITE, TESTS, UNITTEST, codes, ending, judged
+from support.needs import missing
 from support.repos import write
 
 pytestmark = pytest.mark.slow
@@ -76,3 +78,20 @@ def test_hidden_tests_that_were_stopped_have_not_passed(make_repo, tmp_path):
     result = judged(make_repo(SUITE), {"calc.py": BROKEN.replace("a - b", "b + a")}, **options)
     assert ending(result) == ("failed", "hidden_tests_failed")
     assert "raise --output-limit" in message(result, "checks_over_limit")
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("sandbox", ["bwrap", "landlock"])
+def test_programs_that_reserve_terabytes_pass_under_a_small_limit(make_repo, sandbox):
+    for program in ("gcc", "node"):
+        if not shutil.which(program):
+            missing(f"{program} is not installed")
+    files = {
+        "a.c": "#include <unistd.h>\nint main(void) { return usleep(300000); }\n",
+        "a.js": "const held = new WebAssembly.Memory({initial: 1});\nsetTimeout(() => held, 300);\n",
+    }
+    check = "gcc -fsanitize=address a.c -o $TMPDIR/a && ASAN_OPTIONS=detect_leaks=0 $TMPDIR/a && node a.js"
+    result = judged(
+        make_repo(files), {"notes": "x"}, check, memory_limit="150M", process_limit=8, sandbox=sandbox
+    )
+    assert result.verdict == "verified", result.findings
