@@ -42,7 +42,7 @@ def load_model(data: bytes, model: type[Model], name: str, hints: Mapping[str, s
     if not isinstance(found, _BadFileError):
         return found
     # It looks like a space, so the error is a riddle. Inside a value it may be meant, and changes nothing.
-    if odd := _ODD_KEY.search(text):
+    if odd := _ODD_KEY.search(text, 0, limits.YAML_CHARACTERS):
         mended = _read(re.sub(_ODD_SPACE, " ", text), model, hints or {})
         if not isinstance(mended, _BadFileError) or vars(mended) != vars(found):
             char = odd[1] or odd[2]
