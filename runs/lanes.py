@@ -22,6 +22,7 @@ from verilane.policy.approvals import headless
 from verilane.policy.cli_rules import CliRules
 from verilane.policy.instructions import GO_ON, build_prompt, read_guides, with_earlier_attempt
 from verilane.policy.settings import load_user_config, passed_variables
+from verilane.runs.preload import preload
 from verilane.runs.redaction import redact_logs
 from verilane.runs.run import Run
 from verilane.runtimes.failures import explain
@@ -153,6 +154,7 @@ class CliLane(Lane):
             harmless_events=load_user_config().harmless_events or (),
             approve=self._approver(rules) if rules else None,
         )
+        preload("jsonschema")  # For the first event, while the CLI is starting.
         return await run_turn(
             self._runtime,
             turn,

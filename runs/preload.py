@@ -1,20 +1,20 @@
-"""Import the judge's largest parts while a run is waiting for git and for the sandbox's probe."""
+"""Import what a run will soon need while it is waiting for a probe or an agent."""
 
 import threading
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
 
-# None of them defines or builds a pydantic model, which two threads must not do at once.
-_MODULES = ("verilane.audit.patch", "verilane.verify.sealing.trees", "verilane.verify.planting")
+JUDGE = ("verilane.audit.patch", "verilane.verify.sealing.trees", "verilane.verify.planting")
 
 
 @cache
-def preload_judge() -> None:
-    threading.Thread(target=_load, name="preload").start()
+def preload(*modules: str) -> None:
+    """None of them may define or build a pydantic model, which two threads must not do at once."""
 
+    def load() -> None:
+        with suppress(Exception):  # The import that needs the module raises it again.
+            for name in modules:
+                import_module(name)
 
-def _load() -> None:
-    with suppress(Exception):  # The import that needs the module raises it again.
-        for name in _MODULES:
-            import_module(name)
+    threading.Thread(target=load, name="preload").start()

@@ -40,7 +40,7 @@ from verilane.runs.approval import Grant
 from verilane.runs.bundle import Bundle
 from verilane.runs.company import Company
 from verilane.runs.plan import Caller, Site
-from verilane.runs.preload import preload_judge
+from verilane.runs.preload import JUDGE, preload
 from verilane.runs.redaction import redacted
 from verilane.runs.source_check import MODES_FILE, check_source, stored_modes
 from verilane.verify.job import Job
@@ -170,7 +170,7 @@ class Run:
     ) -> RunResult:
         """Prove a sandbox, do the work, check the source, and finish the bundle."""
         with closing(self.bundle):
-            preload_judge()
+            preload(*JUDGE)
             self._begin()
             self.report([*notes, *self.base.findings])
             self._general = len(self.findings)

@@ -37,8 +37,8 @@ def may_overlap(job: Job) -> bool:
 
 
 @asynccontextmanager
-async def base_beside(job: Job, report: Callable[[list[Finding]], None]) -> AsyncIterator[None]:
-    """`try_base`, but the block begins as soon as the last check's test runner has started.
+async def base_beside(job: Job, report: Callable[[list[Finding]], None]) -> AsyncIterator[anyio.Event]:
+    """`try_base` beside the block. The event is set once it is over, or its last check's runner has started.
 
     A problem that shows only later, as in a script that goes on to a missing program, cancels the block.
     Leaving the block waits for the baseline.
@@ -71,8 +71,7 @@ async def base_beside(job: Job, report: Callable[[list[Finding]], None]) -> Asyn
     try:
         async with side_by_side() as tasks:
             tasks.start_soon(take)
-            await ready.wait()
-            yield
+            yield ready
     finally:
         aside.adopt()
         report(problems)
