@@ -24,6 +24,7 @@ from verilane.runs.shelves import COMING, GROUP_FILES, LEAVING, ids_on, runs_dir
 from verilane.runs.work_folders import is_abandoned, is_kept, remove_abandoned
 from verilane.verify.baseline_cache import BASELINES
 from verilane.verify.compilers import cargo, go
+from verilane.workspace.ancestry import ANCESTRIES
 from verilane.workspace.digests import DIGESTS
 from verilane.workspace.pristine import TREES
 
@@ -67,7 +68,7 @@ def collect(source: str | None, before: datetime | None, keep: int | None, *, dr
         sweep.remove("cache", path)
     for path in _old_caches():
         sweep.remove("cache", path)
-    for cache in (BASELINES, TREES, DIGESTS, go.CACHE, cargo.CACHE):
+    for cache in (BASELINES, TREES, ANCESTRIES, DIGESTS, go.CACHE, cargo.CACHE):
         sweep.prune(cache)
     if not dry_run:
         sweep.tidy(staying)

@@ -1,7 +1,10 @@
 """A parsed file, and edits to its bytes that leave all the others alone."""
 
+import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from tree_sitter import Node
@@ -46,7 +49,11 @@ class Source:
         return self.data[node.start_byte : node.end_byte]
 
     def line(self, at: int) -> int:
-        return self.data.count(b"\n", 0, at) + 1
+        return bisect_left(self._newlines, at) + 1
+
+    @cached_property
+    def _newlines(self) -> list[int]:
+        return [match.start() for match in re.finditer(b"\n", self.data)]
 
     def line_start(self, at: int) -> int:
         return self.data.rfind(b"\n", 0, at) + 1

@@ -50,6 +50,10 @@ def function_of(case: Case) -> Case:
 
 def plant(case: Case, source: Source, plot: Plot) -> list[Spot]:
     name = (case.title or case.name).partition("/")[0]
+    return plot.once((source, name), lambda: _plant(name, source, plot))
+
+
+def _plant(name: str, source: Source, plot: Plot) -> list[Spot]:
     functions = plot.study(_functions, source)
     function = functions.get(name)
     body = field(function, "body")

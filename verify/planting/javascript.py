@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from tree_sitter import Node
 
@@ -31,10 +32,15 @@ def plant(case: Case, source: Source, plot: Plot) -> list[Spot]:
         function, body = call.function, field(call.function, "body")
         if not function or not body or function.has_error or "generator" in function.type:
             return []
-        done = _callback(call, function, case.runner)
-        edits = _edits(source, function, body, done, plot)
-        spots.append(Spot(source.path, function.start_byte, [*edits, *_uncounted(function)]))
+        spots += plot.once(
+            (source, function), partial(_spot, source, call, function, body, case.runner, plot)
+        )
     return spots
+
+
+def _spot(source: Source, call: Call, function: Node, body: Node, runner: str, plot: Plot) -> list[Spot]:
+    edits = _edits(source, function, body, _callback(call, function, runner), plot)
+    return [Spot(source.path, function.start_byte, [*edits, *_uncounted(function)])]
 
 
 def _is_typed(source: Source) -> bool:

@@ -1,7 +1,7 @@
 """The files of one planting, and the edits made to them so far."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple, TypeVar, cast
 
@@ -28,6 +28,7 @@ class Plot:
         self.read = cache(read)
         self.source = cache(lambda path: Source.of(path, self.read(path)))
         self._spots: dict[tuple[str, int], Spot] = {}
+        self._made: dict[Hashable, list[Spot]] = {}
         self._studies: dict[tuple[object, Source], object] = {}
 
     def study(self, make: Callable[[Source], T], source: Source) -> T:
@@ -35,6 +36,12 @@ class Plot:
         if (make, source) not in self._studies:
             self._studies[make, source] = make(source)
         return cast(T, self._studies[make, source])
+
+    def once(self, key: Hashable, make: Callable[[], list[Spot]]) -> list[Spot]:
+        """`make()`, worked out once for all the cases of one function, whose table may be as long as they."""
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
     def take(self, spots: Iterable[Spot]) -> None:
         for spot in spots:

@@ -22,6 +22,11 @@ _MAX_HELPERS = 30
 
 
 def plant(case: Case, source: Source, plot: Plot) -> list[Spot]:
+    key = source, case.runner, case.title.partition("[")[0], case.name, case.line
+    return plot.once(key, lambda: _plant(case, source, plot))
+
+
+def _plant(case: Case, source: Source, plot: Plot) -> list[Spot]:
     names = Names(plot)
     *classes, _ = case.title.partition("[")[0].split("::")
     owners = names.find(source, ".".join(classes)) if classes else []
