@@ -56,7 +56,7 @@ RetryFlaky = Annotated[
 HiddenTests = Annotated[
     Path | None, Option("--hidden-tests", metavar="DIR", help="More tests, which the author never sees.")
 ]
-NoCache = Annotated[bool, Option("--no-cache", help="Run the checks on the base again.")]
+NoCache = Annotated[bool, Option("--no-cache", help="Use no stored baseline, tree or build cache.")]
 KeepWorkspace = Annotated[bool, Option("--keep-workspace", help="Keep the copy that holds the patch.")]
 Repair = Annotated[
     int | None, Option("--repair", metavar="N", help="Let an agent mend a failed patch N times. Default: 1.")

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatch
 from pathlib import Path
 
-from benchmarks.cost import candidates, growth, judging, output
+from benchmarks.cost import candidates, compiled, growth, judging, output
 from benchmarks.cost.figures import amount, markdown, table, take
 from benchmarks.cost.lab import BenchError, Lab, build
 from benchmarks.cost.regression import MOST_ROUNDS, compare
@@ -23,7 +23,7 @@ from benchmarks.cost.row import Row
 from benchmarks.gate.case import CorpusError
 from benchmarks.gate.tools import CHECKOUT, must
 
-ROWS = [*judging.GOALS, *judging.COLD, candidates.ROW, *output.ROWS, *growth.ROWS]
+ROWS = [*judging.GOALS, *judging.COLD, *compiled.ROWS, candidates.ROW, *output.ROWS, *growth.ROWS]
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:

@@ -76,18 +76,22 @@ async def lend(job: Job, stage: Stage, sandbox: Sandbox) -> None:
     toolchain = [os.path.realpath(program), os.stat(program).st_mtime_ns]
     key = cache_key(toolchain, room.variables(job), flags, manifests, sandbox.variables().get("GOMODCACHE"))
     entry = await anyio.to_thread.run_sync(_cache(job).take, key)
-    # A new base may import more, but asking is not worth a download.
-    asks = stage == "base" and not sandbox.installs if entry else stage != "agent"
-    need = await _need(job, sandbox, manifests) if asks else None
-    if need and not (entry and _has(need.packages, entry)):
+    # A new base may import more, and a version manager may lead to another toolchain.
+    asks = stage == "base" if entry else stage != "agent"
+    need = await _need(job, sandbox, manifests, entry) if asks else None
+    if need and not (entry and _meets(need, entry)):
         fill, entry = partial(_fill_for_project, job, need, flags, manifests), None
-        entry = await room.obtain(_cache(job), key, partial(_has, need.packages), fill)
+        entry = await room.obtain(_cache(job), key, partial(_meets, need), fill)
     if entry:
         await anyio.to_thread.run_sync(_show, entry, sandbox)
 
 
 def _has(packages: frozenset[str], entry: Entry) -> bool:
     return packages.issubset(entry.facts["packages"])
+
+
+def _meets(need: _Need, entry: Entry) -> bool:
+    return entry.facts.get("settings") == need.settings and _has(need.packages, entry)
 
 
 def _show(entry: Entry, sandbox: Sandbox) -> None:
@@ -107,7 +111,7 @@ def _show(entry: Entry, sandbox: Sandbox) -> None:
         entry.release()
 
 
-async def _need(job: Job, sandbox: Sandbox, manifests: room.Blobs) -> _Need | None:
+async def _need(job: Job, sandbox: Sandbox, manifests: room.Blobs, entry: Entry | None) -> _Need | None:
     """Neither command runs any of the project's code."""
     found = (path for path in manifests if posixpath.basename(path) == "go.mod" and path.count("/") < 3)
     modules = sorted(posixpath.dirname(path) or "." for path in found)[:_MAX_MODULES]
@@ -123,6 +127,8 @@ async def _need(job: Job, sandbox: Sandbox, manifests: room.Blobs) -> _Need | No
     own = (sandbox.root, on_host(sandbox.tree), sandbox.scratch)
     if asked.exit_code != 0 or not root.is_absolute() or any(map(root.is_relative_to, own)):
         return None
+    if sandbox.installs and entry and entry.facts.get("settings") == settings:
+        return None  # A few more packages are not worth a download.
     standard, foreign = {"testing"}, {}
     for module in modules:
         argv = ["go", "list", "-e", "-deps", "-test", "-json=false", "-f", _FOREIGN, "./..."]
@@ -144,12 +150,15 @@ async def _fill_for_project(
     standard = await room.obtain(_cache(job), key, partial(_has, need.standard), fill)
     if not standard or not _has(need.standard, standard):
         raise OSError("Go's standard library was not built")
+    if before and before.facts.get("settings") != need.settings:
+        before = None
     for entry in filter(None, [standard, before]):
         await anyio.to_thread.run_sync(_add, entry.path, folder)
     if need.foreign:
         # One that does not build is not tried again, and the rest is still of use.
         await _build(job, need, flags, manifests, {}, need.foreign, folder, job.check_env)
-    return {"packages": sorted(need.packages.union(before.facts["packages"] if before else ()))}
+    packages = need.packages.union(before.facts["packages"] if before else ())
+    return {"packages": sorted(packages), "settings": need.settings}
 
 
 async def _fill_standard(

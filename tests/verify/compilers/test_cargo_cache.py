@@ -10,15 +10,18 @@ from types import SimpleNamespace
 import anyio
 import pytest
 
+from support import stored
 from support.benches import bench_on
 from support.compiled import needs
 from support.needs import missing
 from support.projects import contents, expect, gate, shell
 from support.repos import write
-from verilane.contracts.config import Step
+from verilane.contracts.config import Options, Step
 from verilane.host.backends import select_backend
+from verilane.runs.delegate import delegate
 from verilane.verify.compilers.cargo import CACHE
 from verilane.verify.compilers.cargo_builds import builds_for
+from verilane.workspace.layered import MIN_FILES
 
 pytestmark = pytest.mark.anyio
 
@@ -187,6 +190,22 @@ def test_gates_at_once_share_one_entry_and_judge_as_ever(make_repo, mounts):
         expect(result, verdict, saying="running 1 test")
     assert ["four" in compiled(result, "patch") for result in results] == [False, False, True]
     assert len(list(CACHE.folder.iterdir())) == 1
+
+
+@pytest.mark.real
+def test_an_agent_builds_warm_in_a_layered_copy_and_target_stays_out_of_its_patch(
+    make_repo, mounts, tmp_path
+):
+    test = "#[test]\nfn adds() { assert_eq!((near::N + 2).to_string(), four::N) }\n"
+    filler = {f"notes/{number}.txt": "" for number in range(MIN_FILES)}
+    repo = make_repo(PROJECT | filler | {"src/lib.rs": test, ".gitignore": "Cargo.lock\n"})
+    line = "cargo build 2>&1 | grep -o 'Compiling [a-z]*' | sort > built.txt; sed -i s/1/2/ near/src/lib.rs"
+    runtime = stored.script(tmp_path, [{"tool": "run_command", "args": {"command": line}}])
+    options = Options(runtime=runtime, checks=[CHECK], permit=["execute", "modify"])
+    result = anyio.run(delegate, "Fix it.", options, stored.caller(repo))
+    assert (result.verdict, result.changed_files) == ("verified", ["built.txt", "near/src/lib.rs"]), result
+    patch = Path(result.run_dir, "changes.patch").read_text()
+    assert re.findall(r"Compiling (\w+)", patch) == ["calc", "near"]
 
 
 @pytest.mark.parametrize(
