@@ -11,6 +11,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from verilane.contracts.events import Event
+from verilane.contracts.verification import Execution
 from verilane.verify.job import Job
 
 
@@ -28,9 +29,7 @@ class Aside:
     def adopt(self) -> None:
         main = self._main
         for each in self.job.executions[self._adopted :]:
-            log = main.log_dir / f"{len(main.executions) + 1:02}-{each.stage}-{each.kind}.log"
-            shutil.copyfile(self.job.log_dir / Path(each.log).name, log)
-            main.executions.append(each.model_copy(update={"log": f"{log.parent.name}/{log.name}"}))
+            adopt_execution(main, each, self.job.log_dir)
             self._adopted += 1
         while self._events:
             main.emit(self._events.pop(0))
@@ -39,6 +38,13 @@ class Aside:
         self._events.append(event)
         if self.live:
             self.adopt()
+
+
+def adopt_execution(job: Job, execution: Execution, log_dir: Path) -> None:
+    """Record a command that ran elsewhere, with a copy of its log from `log_dir`."""
+    log = job.log_dir / f"{len(job.executions) + 1:02}-{execution.stage}-{execution.kind}.log"
+    shutil.copyfile(log_dir / Path(execution.log).name, log)
+    job.executions.append(execution.model_copy(update={"log": f"{log.parent.name}/{log.name}"}))
 
 
 @asynccontextmanager

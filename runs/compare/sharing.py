@@ -1,7 +1,6 @@
 """What the candidates of one comparison do once for all: the probe, the baseline, and each judgment."""
 
 import copy
-import shutil
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
@@ -21,6 +20,7 @@ from verilane.runs.company import Company, Work
 from verilane.runs.compare.starts import Starts
 from verilane.runs.run import Run
 from verilane.runtimes.state import mark_settings, state_folders
+from verilane.verify.aside import adopt_execution
 from verilane.verify.baseline import Baseline
 from verilane.verify.job import Job
 from verilane.verify.proof import Proof
@@ -166,7 +166,5 @@ class Rivals(Company):
 def _adopt(judgment: Judgment, run: Run, job: Job) -> None:
     """The bundle gets the logs too, so that it stands on its own."""
     for each in judgment.executions:
-        log = job.log_dir / f"{len(job.executions) + 1:02}-{each.stage}-{each.kind}.log"
-        shutil.copyfile(judgment.bundle / each.log, log)
-        job.executions.append(each.model_copy(update={"log": f"{log.parent.name}/{log.name}"}))
+        adopt_execution(job, each, (judgment.bundle / each.log).parent)
     run.report(judgment.findings)
