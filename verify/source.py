@@ -84,7 +84,7 @@ def splice(data: bytes, edits: Iterable[Edit]) -> bytes:
 
 
 def newline_of(data: bytes) -> bytes:
-    return b"\r\n" if data.partition(b"\n")[0].endswith(b"\r") else b"\n"
+    return b"\r\n" if data.endswith(b"\r", 0, end if (end := data.find(b"\n")) >= 0 else None) else b"\n"
 
 
 def field(node: Node | None, name: str) -> Node | None:

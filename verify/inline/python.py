@@ -37,19 +37,20 @@ def _docs(name: str, body: Node, *, is_namespace: bool) -> Iterator[Doc]:
         first = parts(first)[0]
     is_text = first and first.type in ("string", "concatenated_string") and text(first)[0] in "rRuU'\""
     yield Doc(name, body, first if is_text else None)
-    for node in within(body, _is_definition) if is_namespace else ():
-        inner = field(node, "body")
-        if inner and _is_definition(node) and not _is_secondary(node):
+    # A definition is reached through its decorators, since asking for a parent scans all siblings.
+    for whole in filter(_is_definition, within(body, _is_definition)) if is_namespace else ():
+        node = field(whole, "definition") or whole
+        if (inner := field(node, "body")) and not _is_secondary(whole):
             inner_name = f"{name}.{text(field(node, 'name'))}".lstrip(".")
             yield from _docs(inner_name, inner, is_namespace=node.type == "class_definition")
 
 
 def _is_definition(node: Node) -> bool:
-    return node.type in ("function_definition", "class_definition")
+    return node.type in ("function_definition", "class_definition", "decorated_definition")
 
 
-def _is_secondary(definition: Node) -> bool:
-    decorators = (text(each) for each in parts(definition.parent) if each.type == "decorator")
+def _is_secondary(whole: Node) -> bool:
+    decorators = (text(each) for each in parts(whole) if each.type == "decorator")
     return any(each.endswith(("overload", ".setter", ".deleter")) for each in decorators)
 
 
