@@ -45,7 +45,9 @@ class Opened:
         self.sandbox = open_sandbox(overlay_backend(), project, tree=self.path, scratch=folder / "s")
 
     def sh(self, script):
-        done = anyio.run(process.run, self.sandbox.command(["/bin/sh", "-ec", script]))
+        done = anyio.run(
+            functools.partial(process.run, timeout=120), self.sandbox.command(["/bin/sh", "-ec", script])
+        )
         assert done.exit_code == 0, done.stderr.decode()
         return done.stdout.decode().strip()
 

@@ -15,7 +15,10 @@ from verilane.workspace.copies import modified_files, move_copy, stamps
 
 pytestmark = pytest.mark.slow
 
-FILES = {".gitignore": "build/\n", **{name: f"{name}\n" for name in "a b d/e d/f/g d/f/h l/m".split()}}
+FILES = {
+    ".gitignore": "build/\n",
+    **{name: f"{name}\n" for name in ["a", "b", "d/e", "d/f/g", "d/f/h", "l/m"]},
+}
 PATCH = {"b": ("100644", b"patched\n"), "new/n": ("100644", b"n\n"), "l/m": None}
 RENAME = 'python3 -c "import os, sys; os.rename(*sys.argv[1:])"'
 EXCHANGE = "python3 -c \"import ctypes; assert ctypes.CDLL(None).renameat2(-100, b'd', -100, b'l', 2) == 0\""
