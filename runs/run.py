@@ -47,6 +47,7 @@ from verilane.verify.job import Job
 from verilane.verify.proof import Proof
 from verilane.workspace.copies import make_copy
 from verilane.workspace.landing import base_patch
+from verilane.workspace.layered import damage
 from verilane.workspace.store import Base, Candidate
 
 
@@ -226,6 +227,7 @@ class Run:
         if self._job and (self.executions or self.outcome):
             self.enter("source_check")
             self.report(check_source(self.site, self._job.backend))
+            self.report(filter(None, [damage(self.site.store)]))
 
     def _decide(self, cancelled: bool) -> tuple[Verdict, str]:
         verdict, reason = decide(self.findings)

@@ -29,7 +29,7 @@ from verilane.verify.reporters.report import Report, combine
 from verilane.verify.reporters.rig import Plan, Rig, prepare_untouched
 from verilane.workspace.copies import modified_files, move_copy, stamps
 from verilane.workspace.disk import Folder
-from verilane.workspace.layered import Copy, complete, open_copy
+from verilane.workspace.layered import Copy, complete, damage, open_copy
 from verilane.workspace.store import changed_paths
 
 _TAIL_LINES = 40
@@ -238,7 +238,9 @@ async def open_bench(job: Job, stage: Stage, tree: str) -> AsyncIterator[Bench]:
     bench = await anyio.to_thread.run_sync(new_bench, job, stage, tree)
     try:
         yield bench
-        await anyio.to_thread.run_sync(bench.copy.vouch)
+        # What the base shows is kept beyond this run. For all else, the run asks once, at its end.
+        if tree == job.base.tree and (found := await anyio.to_thread.run_sync(damage, job.store)):
+            raise VerilaneError(found.code, found.message)
     finally:
         await bench.remove()
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from verilane.contracts.errors import UsageError, VerilaneError
+from verilane.contracts.errors import UsageError
+from verilane.contracts.findings import Finding, Severity
 from verilane.host.caches import Entry
 from verilane.host.files import remove_tree
 from verilane.host.overlays import Overlay, mount_overlay, on_host
@@ -29,21 +30,11 @@ class Copy:
     """Where this process finds the files. See `host.overlays` for what such a path is not good for."""
     carried: list[str]
     overlay: Overlay | None = None
-    pristine: Entry | None = None
 
     def close(self) -> None:
         """What stays on disk of an overlay is its changes, until `complete` adds the rest."""
         if self.overlay:
             self.overlay.close()
-
-    def vouch(self) -> None:
-        """Raise unless the layer beneath has been the base, from when it was made until now."""
-        if self.pristine and not TREES.is_intact(self.pristine):
-            raise VerilaneError(
-                "cache_changed",
-                f"The cached tree in {self.pristine.folder} was changed while commands ran on it, "
-                "so they prove nothing. Run this again, and it will be rebuilt.",
-            )
 
 
 @dataclass
@@ -51,6 +42,7 @@ class _Held:
     """A store's pristine trees by commit. They are held until the store is closed."""
 
     trees: dict[str, Entry | None] = field(default_factory=dict)
+    mounts: bool = True
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -69,9 +61,24 @@ def open_copy(
             if tree != base.tree:
                 copies.move_copy(store, overlay.path, base.tree, tree)
                 _stage(store, overlay.path, base.tree, tree)
-            return Copy(overlay.path, copies.carry_in(store, overlay.path, carry), overlay, pristine)
-        _held[store].trees[base.commit] = None
+            return Copy(overlay.path, copies.carry_in(store, overlay.path, carry), overlay)
+        _held[store].mounts = False
     return Copy(directory, copies.make_copy(store, base, directory, tree=tree, carry=carry))
+
+
+def damage(store: Store) -> Finding | None:
+    """Ask this before trusting what commands did: whether a layer beneath them was anything but the base.
+
+    One look covers all the time since the tree was built, because a ctime never goes back. Blocking.
+    """
+    for entry in filter(None, list(_held.get(store, _Held()).trees.values())):
+        if not TREES.is_intact(entry):
+            message = (
+                f"The cached tree in {entry.folder} was changed while commands ran on it, "
+                "so they prove nothing. Run this again, and it will be rebuilt."
+            )
+            return Finding(code="cache_changed", severity=Severity.ERROR, message=message)
+    return None
 
 
 @explained
@@ -109,7 +116,7 @@ def _pristine(store: Store, base: Base) -> Entry | None:
             store.held.callback(held.trees.pop, base.commit)
             if found:
                 store.held.callback(found.release)
-        return held.trees[base.commit]
+        return held.trees[base.commit] if held.mounts else None
 
 
 def _work_folder(directory: Path) -> Path:

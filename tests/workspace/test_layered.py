@@ -12,6 +12,7 @@ from verilane.host.overlays import on_host, real_path
 from verilane.workspace import disk
 from verilane.workspace.capture import capture
 from verilane.workspace.copies import modified_files, move_copy, stamps
+from verilane.workspace.layered import damage
 
 pytestmark = pytest.mark.slow
 
@@ -56,7 +57,7 @@ def observe(repo, script, edits, layered):
         seen = copy.capture()
         found = (seen.tree, seen.findings, modified_files(copy.store, copy.path, copy.tree), touched)
         if layered:
-            copy.copy.vouch()
+            assert damage(copy.store) is None
             # What a killed run leaves on disk gives the same patch, and becomes a whole copy.
             merged = {p.relative_to(copy.path): v for p, v in everything(copy.path, times=False).items()}
             copy.copy.close()
@@ -143,7 +144,7 @@ def test_no_command_sees_the_cache_or_another_copy(make_repo):
         one.sh(f"echo x > a; rm -r d .git/objects; test ! -e {tree}; test ! -e {two.place}")
         assert str(tree) not in one.sh("cat /proc/self/mountinfo")
         assert two.sh("cat a d/e; git status -s") == "a\nd/e"
-        one.copy.vouch()
+        assert damage(one.store) is None
 
 
 def test_links_of_the_lower_layer_are_resolved(make_repo):

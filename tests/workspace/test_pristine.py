@@ -13,9 +13,9 @@ import pytest
 
 from support.command import CALC, CHECK, FIXED, VERILANE, environment, gate, verilane
 from support.layers import ALWAYS, IS_OVERLAY, cached_trees, opened, overlay_backend
-from verilane.contracts.errors import VerilaneError
 from verilane.host.files import remove_tree
 from verilane.workspace import pristine
+from verilane.workspace.layered import damage
 from verilane.workspace.pristine import TREES
 
 pytestmark = pytest.mark.slow
@@ -75,7 +75,7 @@ def test_a_tree_in_use_is_neither_moved_nor_removed(make_repo, monkeypatch):
     monkeypatch.setattr(pristine, "TREES", replace(TREES, max_entries=1))
     with opened(repo, "HEAD~") as old, opened(repo, "HEAD") as new:
         assert (old.sh("cat a"), new.sh("cat a"), len(cached_trees())) == ("1", "2", 2)
-        old.copy.vouch()
+        assert damage(old.store) is None
     with opened(make_repo(FILES, "other")):
         assert len(cached_trees()) == 1
 
@@ -96,14 +96,13 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
-def test_damage_voids_the_commands_that_ran_and_is_repaired(make_repo, damage):
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_damage_voids_the_commands_that_ran_and_is_repaired(make_repo, kind):
     repo = make_repo(FILES)
     with opened(repo) as copy:
         sound = copy.sh(STATE)
-        DAMAGE[damage](*cached_trees())
-        with pytest.raises(VerilaneError, match="prove nothing"):
-            copy.copy.vouch()
+        DAMAGE[kind](*cached_trees())
+        assert damage(copy.store).code == "cache_changed"
     with opened(repo) as copy:
         assert copy.sh(STATE) == sound
 
@@ -194,14 +193,24 @@ def test_sigkill_leaves_no_mount_and_no_lock(make_repo, tmp_path):
 
 
 def test_an_agent_works_in_an_overlay_unless_its_copy_is_to_be_kept(make_repo, tmp_path):
-    repo = make_repo({**CALC, "docs/a.md": "a\n"})
+    repo = make_repo({**CALC, "docs/a.md": "a\n", "move.sh": f"{IS_OVERLAY} && git mv docs manual"})
     calls = [
         {"tool": "read_file", "args": {"path": "calc.py"}},
         {"tool": "write_file", "args": {"path": "calc.py", "content": FIXED}},
-        {"tool": "run_command", "args": {"command": f"{IS_OVERLAY} && git mv docs manual"}},
+        {"tool": "run_command", "args": {"command": "sh move.sh"}},
     ]
     (tmp_path / "script").write_text(json.dumps([*({"calls": [call]} for call in calls), {"say": "Done."}]))
-    args = ("run", "Fix it", "-r", f"native:scripted/{tmp_path / 'script'}", "--check", CHECK, "--json")
+    args = (
+        "run",
+        "Fix it",
+        "-r",
+        f"native:scripted/{tmp_path / 'script'}",
+        "--check",
+        CHECK,
+        "--json",
+        "--permit",
+        "execute:sh move.sh",
+    )
     done = verilane(*args, cwd=repo.root)
     assert (done.code, done.json["changed_files"]) == (0, ["calc.py", "docs/a.md", "manual/a.md"])
     kept = verilane(*args, "--keep-workspace", cwd=repo.root, env={"TMPDIR": str(tmp_path)}).json
