@@ -31,6 +31,7 @@ from verilane.runs.rungs import credentials, with_models_resolved
 from verilane.runs.source_check import check_source
 from verilane.runtimes.state import state_folders
 from verilane.workspace.invariant import fingerprint
+from verilane.workspace.layered import damage
 from verilane.workspace.names import some
 
 
@@ -205,6 +206,8 @@ class _Contest:
                 hearing = Hearing(parties, self._commons, site.work_dir, logs, self._jobs)
                 self._matrix = await hearing.hold(self._audience.examining)
             finally:
+                if spoilt := damage(site.store):
+                    self._notes.append(spoilt.message)
                 found = check_source(site, next(iter(parties.values())).job.backend)
                 if paths := [each.path or "." for each in found if each.severity is Severity.REJECT]:
                     self._spoilt = True

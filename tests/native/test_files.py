@@ -71,7 +71,7 @@ async def test_no_path_leads_out_of_the_copy_or_into_git(office, tmp_path):
 async def test_links_inside_the_copy_are_followed_and_judged_at_both_ends(office, tmp_path):
     (office.tree / "near").symlink_to("a.txt")
     (office.tree / "far").symlink_to(office.desk.sandbox.root / "docs")
-    os.link(office.tree / "a.txt", twin := office.tree.parent / "twin")
+    os.link(office.tree / "a.txt", twin := office.tree / "twin")
     edited, read, denied = await office.use(
         replace("near", "two", "2"),
         call("read_file", path="far/x.md"),

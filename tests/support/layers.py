@@ -44,9 +44,10 @@ class Opened:
         project = Project(site.source.root, site.source.environments(), site.source.private_paths())
         self.sandbox = open_sandbox(overlay_backend(), project, tree=self.path, scratch=folder / "s")
 
-    def sh(self, script):
+    def sh(self, script, **how):
         done = anyio.run(
-            functools.partial(process.run, timeout=120), self.sandbox.command(["/bin/sh", "-ec", script])
+            functools.partial(process.run, timeout=120),
+            self.sandbox.command(["/bin/sh", "-ec", script], **how),
         )
         assert done.exit_code == 0, done.stderr.decode()
         return done.stdout.decode().strip()

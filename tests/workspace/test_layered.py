@@ -2,13 +2,21 @@
 
 import hashlib
 import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.layers import ALWAYS, cached_trees, opened
+from support.desks import office_with
+from support.layers import ALWAYS, cached_trees, opened, overlay_backend
+from support.repos import Repo
 from support.workspaces import changed, codes, everything
 from verilane.contracts.errors import UsageError
+from verilane.contracts.sandbox import Service
 from verilane.host.overlays import on_host, real_path
+from verilane.host.sandbox import Access
+from verilane.runtimes.hiding import hidden_settings
+from verilane.verify.bench import new_bench
 from verilane.workspace import disk
 from verilane.workspace.capture import capture
 from verilane.workspace.copies import modified_files, move_copy, stamps
@@ -145,6 +153,36 @@ def test_no_command_sees_the_cache_or_another_copy(make_repo):
         assert str(tree) not in one.sh("cat /proc/self/mountinfo")
         assert two.sh("cat a d/e; git status -s") == "a\nd/e"
         assert damage(one.store) is None
+
+
+def test_a_service_is_relayed_into_an_overlay(make_repo):
+    with socket.create_server(("127.0.0.1", 0)) as server, opened(make_repo(FILES)) as copy:
+        port = server.getsockname()[1]
+        send = f"import socket; socket.create_connection(('127.0.0.1', {port})).send(b'hi')"
+        script = f'python3 -c "{send}"; git mv d o; until test -e heard; do sleep 0.02; done'
+        with ThreadPoolExecutor() as pool:
+            ran = pool.submit(copy.sh, script, access=Access(services=[Service(host="127.0.0.1", port=port)]))
+            server.settimeout(60)
+            with server.accept()[0] as connection:
+                heard = connection.recv(2)
+            (copy.path / "heard").touch()
+            ran.result()
+        assert heard == b"hi"
+
+
+def test_an_agents_settings_are_hidden_and_put_back(make_repo):
+    with opened(make_repo({**FILES, ".claude/hooks/x": "x\n"})) as copy:
+        with hidden_settings(copy.path, [".claude"], ".", copy.sandbox.scratch):
+            copy.sh("test ! -e .claude")
+        assert copy.sh("cat .claude/hooks/x") == "x" and changed(copy.capture()) == []
+
+
+def test_work_that_cannot_be_captured_is_kept_as_a_whole_copy(make_repo):
+    with office_with(make_repo(FILES), overlay_backend()) as office:
+        bench = new_bench(office.job, "agent", office.job.base.tree)
+        Repo(bench.sandbox.tree).write({"a": "paid for", "d/e": None})
+        assert not (bench.place / "b").exists() and bench.keep()
+        assert Repo(bench.place).git("status", "-s").splitlines() == ["M a", " D d/e"]
 
 
 def test_links_of_the_lower_layer_are_resolved(make_repo):
