@@ -1,5 +1,7 @@
 """Refs and merge bases that the user named, read from the source with GitPython."""
 
+import re
+
 from verilane.contracts.errors import UsageError
 from verilane.workspace.source import Source
 
@@ -8,6 +10,11 @@ _DEEPEN = "This is a shallow clone: run `git fetch --unshallow` (in GitHub Actio
 
 def resolve(source: Source, ref: str) -> str:
     """The commit that `ref` names."""
+    # An id is no name to look up, and GitPython takes longer to import than a small gate's git calls to run.
+    if re.fullmatch(r"[0-9a-f]{40,64}", ref) and (
+        found := source.git("rev-parse", "-q", "--verify", f"{ref}^{{commit}}", ok=(0, 1, 128)).strip()
+    ):
+        return found.decode()
     # Peeled in a second step, since a suffix would become part of a search such as ":/fix".
     named = None if ref.startswith("-") or "\0" in ref else _ask(source, "rev-parse", "-q", "--verify", ref)
     commit = named and _ask(source, "rev-parse", "-q", "--verify", f"{named}^{{commit}}")

@@ -83,3 +83,11 @@ def test_a_warm_gate_loads_and_starts_only_what_it_needs(watched, make_repo):
     assert sum(judging and program != "git" for program, judging in started) <= 4, started
     # `bwrap --version`, and at worst a probe for each of bubblewrap's two modes and for Landlock.
     assert sum(not judging and program != "git" for program, judging in started) <= 4, started
+
+
+@pytest.mark.slow
+def test_a_gate_on_uncommitted_work_loads_nothing_heavy(watched, make_repo):
+    repo = make_repo(SUITE)
+    (repo.root / "calc.py").write_text(FIXED)
+    _, modules, _ = watched("gate", "--worktree", "--check", "true", cwd=repo.root)
+    assert not under(modules, *HEAVY)
