@@ -39,6 +39,8 @@ def paths_of(diff: FileDiff, others: Habits, files: Container[str], repairs: lis
     bare = not (old and new) and others.bare
     if (not old or old.startswith("a/")) and (not new or new.startswith("b/")) and not bare:
         old, new = old[2:], new[2:]
+        if diff.git and old and new and old != new:
+            repairs.append(f"Read {old} and {new} as two versions of one file. `git apply` would rename it.")
     elif diff.git or old == new:
         repairs.append("Read file names that lack the a/ and b/ prefixes.")
     path = _choose(diff, old, new, files) if old and new else _without_root(old or new, others)

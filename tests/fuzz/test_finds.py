@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from fuzz.inputs import sample
+from support.workspaces import Bench, changed, codes
 from verilane.contracts.config import ProjectConfig
 from verilane.contracts.errors import UsageError
 from verilane.native.providers.sse import EventStream
@@ -13,6 +14,7 @@ from verilane.verify.reporters.hooks.cargo import doctests
 from verilane.verify.reporters.hooks.cargo.libtest import read_log
 from verilane.verify.reporters.hooks.go.transcript import Transcript
 from verilane.verify.reporters.junit_xml import Sources, parse_junit
+from verilane.workspace.intake import take_patch
 
 
 @pytest.fixture
@@ -25,6 +27,14 @@ def outcomes(tmp_path):
 def test_server_sent_events_may_end_their_lines_in_three_ways(end):
     data, stream = b"data: a\ndata: b\n\ndata: c\n\n".replace(b"\n", end), EventStream()
     assert [event for byte in data for event in stream.feed(bytes([byte]))] == ["a\nb", "c"]
+
+
+def test_two_names_without_a_rename_are_not_read_otherwise_than_by_git_in_silence(make_repo):
+    bench = Bench(make_repo({"a": "x\n"}))
+    patch = b"diff --git a/a b/a.new\n--- a/a\n+++ b/a.new\n@@ -1 +1 @@\n-x\n+y\n"
+    taken = take_patch(bench.store, bench.base, patch)
+    assert (changed(taken), codes(taken)) == (["a"], ["patch_repaired"])
+    assert "`git apply` would rename it" in taken.findings[0].message
 
 
 def test_a_test_without_any_name_counts(outcomes):
