@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import socket
 import sys
 from collections.abc import Collection
@@ -43,6 +44,8 @@ _ABILITIES = {
     "overlay": "write through an overlay",
 }
 _PRIVATE = b"private"
+_ROOM = 16 << 20
+"""Where the probe's own writes could fail, it would blame the sandbox."""
 
 
 async def prove(backend: _B, *, tolerate: Collection[str] = (), own_servers: bool = True) -> _B:
@@ -142,10 +145,10 @@ def _lay_out(root: Path, *, overlays: bool) -> Policy:
 
 
 def _folder(stack: ExitStack, preferred: Path) -> Path:
-    try:
-        return stack.enter_context(claimed_folder("verilane-probe-", preferred))
-    except OSError:
-        return stack.enter_context(claimed_folder("verilane-probe-"))
+    with suppress(OSError):
+        if shutil.disk_usage(preferred).free >= _ROOM:
+            return stack.enter_context(claimed_folder("verilane-probe-", preferred))
+    return stack.enter_context(claimed_folder("verilane-probe-"))
 
 
 def _listener(stack: ExitStack, family: int, address: str | tuple[str, int]) -> socket.socket:
