@@ -86,7 +86,8 @@ def _acp(lab: Lab) -> Sides:
     cli = RealCli(AGENT, lab.folder)
     runtime, scripted = cli.runtime, cli.runtime.scripted
     path = lab.environment(project.root / ".venv/bin", cli.bin, tool("node").parent)["PATH"]
-    script = [Shell(f"sed -i 's/{project.old}/{project.new}/' {project.path}"), Say("Fixed.")]
+    fix = f"sed 's/{project.old}/{project.new}/' {project.path} > fixed && mv fixed {project.path}"
+    script = [Shell(fix), Say("Fixed.")]
 
     def with_model(argv: Argv, cwd: Path, env: Mapping[str, str]) -> Any:
         cli.env = {**env, "PATH": path}
