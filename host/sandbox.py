@@ -11,11 +11,13 @@ from verilane.contracts.config import Settings, Step
 from verilane.contracts.errors import VerilaneError
 from verilane.contracts.sandbox import Service
 from verilane.host import variables
-from verilane.host.backends import Backend, Policy
+from verilane.host.backends import Backend, Layer, Policy
+from verilane.host.caches import Entry
 from verilane.host.environments import Environment, Site, make_environments
 from verilane.host.files import entries, lineage
 from verilane.host.installs import lend_pip, make_spare_virtualenv
 from verilane.host.named import Mention, bare_words, mentions, relocated
+from verilane.host.overlays import on_host
 from verilane.host.process import Command
 from verilane.host.resources import Limits, limits_for
 from verilane.host.tool_settings import furnish_home, go_modules, network_settings
@@ -113,6 +115,7 @@ class Sandbox:
             *self._outside([*self._toolchains.hide, *interpreters.hide]),
             *self._private.hide,
         ]
+        self._borrowed: list[Entry] = []
         self._spare = scratch / "python"
         if installs:
             self._prepare_installs()
@@ -154,7 +157,17 @@ class Sandbox:
 
     def limits(self, settings: Settings) -> Limits:
         """For a command that is about to start here."""
-        return limits_for(settings, [self.scratch, self.tree])
+        return limits_for(settings, [self.scratch, on_host(self.tree)])
+
+    def borrow(self, entry: Entry | None, env: Mapping[str, str], layers: Sequence[Layer] = ()) -> None:
+        """Give later commands `env` and `layers`, and hold the cache entry behind them until `give_back`."""
+        self._borrowed += filter(None, [entry])
+        self._furniture.env |= env
+        self._private.layers += layers
+
+    def give_back(self) -> None:
+        while self._borrowed:
+            self._borrowed.pop().release()
 
     def relocated(self, line: str) -> str:
         """One of the `steps`, with the virtualenvs that it names by path replaced by their twins."""

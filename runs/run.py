@@ -40,13 +40,14 @@ from verilane.runs.approval import Grant
 from verilane.runs.bundle import Bundle
 from verilane.runs.company import Company
 from verilane.runs.plan import Caller, Site
-from verilane.runs.preload import preload_judge
+from verilane.runs.preload import JUDGE, preload
 from verilane.runs.redaction import redacted
 from verilane.runs.source_check import MODES_FILE, check_source, stored_modes
 from verilane.verify.job import Job
 from verilane.verify.proof import Proof
 from verilane.workspace.copies import make_copy
 from verilane.workspace.landing import base_patch
+from verilane.workspace.layered import damage
 from verilane.workspace.store import Base, Candidate
 
 
@@ -170,7 +171,7 @@ class Run:
     ) -> RunResult:
         """Prove a sandbox, do the work, check the source, and finish the bundle."""
         with closing(self.bundle):
-            preload_judge()
+            preload(*JUDGE)
             self._begin()
             self.report([*notes, *self.base.findings])
             self._general = len(self.findings)
@@ -226,6 +227,7 @@ class Run:
         if self._job and (self.executions or self.outcome):
             self.enter("source_check")
             self.report(check_source(self.site, self._job.backend))
+            self.report(filter(None, [damage(self.site.store)]))
 
     def _decide(self, cancelled: bool) -> tuple[Verdict, str]:
         verdict, reason = decide(self.findings)

@@ -19,7 +19,9 @@ from verilane.contracts.verification import Execution
 from verilane.host import process
 from verilane.host.files import remove_tree
 from verilane.host.overlays import on_host
+from verilane.host.resources import lacked_room
 from verilane.host.sandbox import Access, Sandbox, open_sandbox
+from verilane.verify.compilers.lending import lend_build_caches
 from verilane.verify.job import Job
 from verilane.verify.provenance import Provenance, secure_provenance
 from verilane.verify.reporters.python import keeping_hook
@@ -27,7 +29,7 @@ from verilane.verify.reporters.report import Report, combine
 from verilane.verify.reporters.rig import Plan, Rig, prepare_untouched
 from verilane.workspace.copies import modified_files, move_copy, stamps
 from verilane.workspace.disk import Folder
-from verilane.workspace.layered import Copy, complete, open_copy
+from verilane.workspace.layered import Copy, complete, damage, open_copy
 from verilane.workspace.store import changed_paths
 
 _TAIL_LINES = 40
@@ -69,6 +71,7 @@ class Bench:
 
     async def set_up(self) -> Finding | None:
         """Run the setup commands on this very tree, so that nothing built from another is left."""
+        await lend_build_caches(self.job, self.stage, self.tree, self.sandbox)
         for step in self.job.settings.setup:
             execution = await self._execute("setup", self.stage, step, Access(network=True), {})
             self._announce(execution, Report())
@@ -125,6 +128,7 @@ class Bench:
         await self.secure()
 
     async def remove(self) -> None:
+        self.sandbox.give_back()
         with anyio.CancelScope(shield=True):
             await anyio.to_thread.run_sync(self.copy.close)
             await anyio.to_thread.run_sync(remove_tree, self.place.parent.parent)
@@ -196,6 +200,12 @@ class Bench:
             tail="\n".join(output.rstrip()[-_TAIL_CHARS:].split("\n")[-_TAIL_LINES:]),
         )
         job.executions.append(execution)
+        if stage != "agent" and not done.overrun and lacked_room(limits, output):
+            raise VerilaneError(
+                "disk_full",
+                f"`{step.command}` ran out of disk space in {job.work_dir.parent}, so its result says "
+                "nothing of the code. Free some space, or set TMPDIR to a folder with room.",
+            )
         return execution
 
 
@@ -228,7 +238,9 @@ async def open_bench(job: Job, stage: Stage, tree: str) -> AsyncIterator[Bench]:
     bench = await anyio.to_thread.run_sync(new_bench, job, stage, tree)
     try:
         yield bench
-        await anyio.to_thread.run_sync(bench.copy.vouch)
+        # What the base shows is kept beyond this run. For all else, the run asks once, at its end.
+        if tree == job.base.tree and (found := await anyio.to_thread.run_sync(damage, job.store)):
+            raise VerilaneError(found.code, found.message)
     finally:
         await bench.remove()
 

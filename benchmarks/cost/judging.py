@@ -2,7 +2,6 @@
 
 import shlex
 import shutil
-import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,6 @@ from typing import Any
 from benchmarks.cost.lab import Argv, BenchError, Lab, Sample, Timed, tool
 from benchmarks.cost.projects import CHECK, Project, git, many_files, real_suite, three_tests
 from benchmarks.cost.row import Row, Sides
-from benchmarks.gate.tools import CHECKOUT
 
 AGENT = "qwen"  # Not Gemini CLI, which acpx starts twice, to ask for its version.
 TASK = "Fix the failing test."
@@ -65,6 +63,7 @@ def _warm_gate(make: Callable[[Lab], Project], lab: Lab) -> Sides:
 
 def _cold_gate(make: Callable[[Lab], Project], lab: Lab) -> Sides:
     project = make(lab)
+    gate(lab, three_tests(lab), cached=None)  # Python's own compiling is part of the install.
 
     def ours() -> Sample:
         empty = lab.folder / "cold"
@@ -78,7 +77,6 @@ def _cold_gate(make: Callable[[Lab], Project], lab: Lab) -> Sides:
 
 def _acp(lab: Lab) -> Sides:
     """Both sides start the same agent with the same arguments and variables, offline, on a new commit."""
-    sys.path.append(str(CHECKOUT / "tests"))
     from support.offline import NoNamespaceError, offline
     from support.real_cli import RealCli, run_here
     from verilane.runtimes.scripted import Say, Shell
@@ -88,7 +86,8 @@ def _acp(lab: Lab) -> Sides:
     cli = RealCli(AGENT, lab.folder)
     runtime, scripted = cli.runtime, cli.runtime.scripted
     path = lab.environment(project.root / ".venv/bin", cli.bin, tool("node").parent)["PATH"]
-    script = [Shell(f"sed -i 's/{project.old}/{project.new}/' {project.path}"), Say("Fixed.")]
+    fix = f"sed 's/{project.old}/{project.new}/' {project.path} > fixed && mv fixed {project.path}"
+    script = [Shell(fix), Say("Fixed.")]
 
     def with_model(argv: Argv, cwd: Path, env: Mapping[str, str]) -> Any:
         cli.env = {**env, "PATH": path}

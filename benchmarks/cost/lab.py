@@ -83,7 +83,7 @@ class Lab:
             "HOME": str(self.folder / "home"),
             "TMPDIR": str(self.folder / "tmp"),
             "LANG": "C.UTF-8",
-            **{f"XDG_{name.upper()}_HOME": str(self.folder / name) for name in ("state", "cache")},
+            **{f"XDG_{name.upper()}_HOME": str(self.folder / name) for name in ("state", "cache", "config")},
         }
 
     def time(
@@ -104,6 +104,12 @@ def _run(argv: Argv, cwd: Path, env: Mapping[str, str]) -> subprocess.CompletedP
     )
 
 
+def disk_use(*folders: Path) -> int:
+    """Bytes in use, counting a file with several names once. What vanishes meanwhile is passed over."""
+    said = subprocess.run(["du", "-sck", *folders], capture_output=True, text=True).stdout
+    return int(said.splitlines()[-1].split()[0]) * 1024
+
+
 def tool(name: str) -> Path:
     """The pinned program, which is installed if it is missing."""
     kind = next(kind for kind, group in PINS.items() if name in group)
@@ -114,10 +120,10 @@ def tool(name: str) -> Path:
     return program
 
 
-def install(venv: Path, *packages: str | Path) -> Path:
-    """A new environment on the interpreter that runs this, with only these packages."""
+def install(venv: Path, *arguments: str | Path) -> Path:
+    """A new environment on the interpreter that runs this, with only what `pip install` is told."""
     must(sys.executable, "-m", "venv", "--without-pip", venv)
-    must(tool("uv"), "pip", "install", "--quiet", "--compile-bytecode", "--python", venv, *packages)
+    must(tool("uv"), "pip", "install", "--quiet", "--python", venv, *arguments)
     return venv
 
 
@@ -133,4 +139,7 @@ def build(ref: str | None, folder: Path) -> Path:
     else:
         must("git", "archive", "--output", folder / "source.tar", ref, cwd=CHECKOUT)
         must("tar", "-xf", folder / "source.tar", cwd=source)
-    return install(folder / "venv", source)
+    venv = install(folder / "venv", source)
+    # What it imports is compiled by the first run, which is not timed. What runs in a sandbox could not be.
+    must(venv / "bin/python", "-m", "compileall", "-q", *venv.glob("lib/*/site-packages/verilane"))
+    return venv
