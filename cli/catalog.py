@@ -31,9 +31,11 @@ COMMANDS = {
     "login": "machine:login",
     "list": "history:list_",
     "eval": "evaluating:evaluate",
+    "memory": "memory:memory",
 }
-"""In the order of `--help`: the module of `cli/commands`, and its function. `--help` imports each module
-for the function's docstring, so whatever else a command needs is imported inside the function."""
+"""In the order of `--help`: the module of `cli/commands`, and its function or its `Typer` of subcommands.
+`--help` imports each module for the help text, so whatever else a command needs is imported inside
+the function."""
 
 
 def _function(name: str) -> Callable[..., Any]:
@@ -50,12 +52,15 @@ class Catalog(TyperGroup):
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for name, command in self.commands.items():
-            command.help = _function(name).__doc__
+            found = _function(name)
+            command.help = found.info.help if isinstance(found, typer.Typer) else found.__doc__
         super().format_commands(ctx, formatter)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if (name := args[0]) in COMMANDS:
-            single = typer.Typer(rich_markup_mode=None, add_completion=False)
-            single.command(name)(_function(name))
-            self.add_command(get_command(single), name)
+            app = found = _function(name)
+            if not isinstance(app, typer.Typer):
+                app = typer.Typer(rich_markup_mode=None, add_completion=False)
+                app.command(name)(found)
+            self.add_command(get_command(app), name)
         return super().resolve_command(ctx, args)

@@ -11,6 +11,7 @@ from verilane.contracts.evaluation import Evaluation
 from verilane.contracts.events import Event
 from verilane.contracts.health import DoctorReport, ProbeReport, RuntimeList
 from verilane.contracts.history import Collected, Rechecked, Replayed, RunList, UsageReport
+from verilane.contracts.memory import NoteAdded, NoteList
 from verilane.contracts.request import Request
 from verilane.contracts.result import Applied, RunResult
 from verilane.contracts.session import Session
@@ -32,6 +33,8 @@ _TYPES: dict[str, Any] = {
     "recheck": Rechecked,
     "usage": UsageReport,
     "gc": Collected,
+    "memory-add": NoteAdded,
+    "memory-list": NoteList,
     "runtimes": RuntimeList,
     "doctor": DoctorReport,
     "probe": ProbeReport,

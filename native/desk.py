@@ -1,6 +1,6 @@
 """What a run lends the native lane. The lane knows nothing else of the run, and nothing of the judge."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +34,8 @@ class Desk:
     """The number of the run's latest event, which ties the journal to the log."""
     ask: Approver | None = None
     """Who decides what no rule does. Nobody, in a headless run."""
+    added: Sequence[str] = ()
+    """More sections for the prompt, which every runtime gets."""
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,8 @@ def sections(desk: Desk, *, commands: bool) -> dict[str, str]:
 
 
 def system_prompt(desk: Desk, *, commands: bool, added: Sequence[str] = ()) -> str:
-    return desk.secrets.redact("\n\n".join([*sections(desk, commands=commands).values(), *added]))
+    parts = [*sections(desk, commands=commands).values(), *desk.added, *added]
+    return desk.secrets.redact("\n\n".join(parts))
 
 
 def reminder(conversation: Conversation) -> str:

@@ -32,8 +32,10 @@ _GIVE_UP = re.compile(r"^GIVE_UP:[ \t]*(.*)", re.MULTILINE | re.DOTALL)
 _STYLED_GIVE_UP = re.compile(r"[ \t>#]*[*_`]{0,3}GIVE_UP[*_`]{0,3}:(.*)")
 
 
-def build_prompt(task: str, settings: Settings, directory: str, guides: dict[str, str]) -> str:
-    return "\n\n".join([*briefing(settings, directory, guides).values(), f"# Task\n{task}"])
+def build_prompt(
+    task: str, settings: Settings, directory: str, guides: dict[str, str], added: Sequence[str] = ()
+) -> str:
+    return "\n\n".join([*briefing(settings, directory, guides).values(), *added, f"# Task\n{task}"])
 
 
 def briefing(settings: Settings, directory: str, guides: Mapping[str, str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from functools import cached_property
 from pathlib import Path
 
 import anyio
@@ -22,6 +23,7 @@ from verilane.policy.approvals import headless
 from verilane.policy.cli_rules import CliRules
 from verilane.policy.instructions import GO_ON, build_prompt, read_guides, with_earlier_attempt
 from verilane.policy.settings import load_user_config, passed_variables
+from verilane.runs.briefing import added_sections
 from verilane.runs.preload import preload
 from verilane.runs.redaction import redact_logs
 from verilane.runs.run import Run
@@ -80,6 +82,10 @@ class Lane(ABC):
     def _notes(self, outcome: Outcome) -> Iterator[Finding]:
         yield from ()
 
+    @cached_property
+    def _added(self) -> list[str]:
+        return added_sections(self.run, self.task)
+
     @property
     def _copy(self) -> Bench:
         assert self.bench, "the lane is open"
@@ -136,7 +142,7 @@ class CliLane(Lane):
 
     async def _turn(self, standing: Standing, allowance: Allowance, interrupted: Outcome | None) -> Outcome:
         job, earlier = self.job, interrupted or standing.previous
-        prompt = build_prompt(self.task, job.settings, self._directory, self._guides)
+        prompt = build_prompt(self.task, job.settings, self._directory, self._guides, self._added)
         if rules := self._rules():
             prompt = f"{rules.briefing()}\n\n{prompt}"
         if caveat := self._caveat():
@@ -221,6 +227,7 @@ class NativeLane(Lane):
             settings=job.settings,
             directory=self._directory,
             guides=self._guides,
+            added=self._added,
             secrets=job.secrets,
             emit=self._observe,
             run_check=self._run_check,

@@ -26,6 +26,10 @@ def runs_dir() -> Path:
     return state_dir() / "runs"
 
 
+def is_eval(group: str | None) -> bool:
+    return group is not None and (state_dir() / "evals" / group).is_dir()
+
+
 def ids_on(shelf: Path) -> list[str]:
     """Newest first."""
     try:
