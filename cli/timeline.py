@@ -61,7 +61,7 @@ def _of_agent(event: ev.Event) -> str:
             return f"{event.number}: {event.runtime} {event.model or ''}".rstrip() + repair
         case ev.AgentStarted():
             return event.model or event.conversation_id or ""
-        case ev.AgentMessage() | ev.AgentThought() | ev.AgentNotice():
+        case ev.UserMessage() | ev.AgentMessage() | ev.AgentThought() | ev.AgentNotice():
             return event.text
         case ev.ModelAnswered():
             return f"{event.model}{_tokens(event.usage)}"
@@ -75,6 +75,8 @@ def _of_agent(event: ev.Event) -> str:
             return f"{event.tool}: {event.summary}"
         case ev.ToolFinished():
             return f"{'ok' if event.ok else 'failed'}: {event.output}".removesuffix(": ")
+        case ev.ApprovalRequested():
+            return f"{event.permission.tool}: {event.permission.summary}"
         case ev.ApprovalDecided():
             return f"{'allowed' if event.allowed else 'denied'} {event.permission.tool}: {event.reason}"
         case ev.AttemptFinished(outcome=outcome):

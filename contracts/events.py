@@ -53,10 +53,31 @@ class AttemptStarted(_Event):
     """How many failed patches of this agent's came before it."""
 
 
+class UserMessage(_Event):
+    """What the user said in a conversation: a turn's text, or words that reached the agent during one."""
+
+    type: Literal["user.message"] = "user.message"
+    text: Text
+    attachments: list[Text] = []
+    """The names of the texts that came with it."""
+
+
 class AgentStarted(_Event):
     type: Literal["agent.started"] = "agent.started"
     conversation_id: Text | None = None
     model: Text | None = None
+
+
+class AgentDelta(_Event):
+    """A piece of the message being written. It is shown live and never stored, so its `seq` is 0.
+
+    The whole `agent.message` follows and takes the pieces' place, unless the turn is cut short.
+    """
+
+    type: Literal["agent.delta"] = "agent.delta"
+    text: Text
+    restart: bool = False
+    """The pieces so far came from a call that failed. Drop them."""
 
 
 class AgentMessage(_Event):
@@ -117,6 +138,13 @@ class ToolFinished(_Event):
     call_id: Text
     ok: bool
     output: Text = ""
+
+
+class ApprovalRequested(_Event):
+    """The user is being asked. `approval.decided` follows, unless the turn is cut short."""
+
+    type: Literal["approval.requested"] = "approval.requested"
+    permission: Permission
 
 
 class ApprovalDecided(_Event):
@@ -187,7 +215,9 @@ Event = Annotated[
     | SandboxReady
     | PhaseStarted
     | AttemptStarted
+    | UserMessage
     | AgentStarted
+    | AgentDelta
     | AgentMessage
     | AgentThought
     | AgentNotice
@@ -197,6 +227,7 @@ Event = Annotated[
     | ContextCompacted
     | ToolStarted
     | ToolFinished
+    | ApprovalRequested
     | ApprovalDecided
     | AttemptFinished
     | AttemptJudged
