@@ -1,6 +1,6 @@
 """What every contract model has in common."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
@@ -16,6 +16,28 @@ def _encodable(value: object) -> object:
 
 Text = Annotated[str, BeforeValidator(_encodable)]
 """A string from outside: a path, a message, a line of output."""
+
+
+class Bare(str):
+    """A boolean or a number in a user's YAML, as it was spelled. A field of text takes the spelling."""
+
+    __slots__ = ()
+
+
+def _typed(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _typed(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_typed(each) for each in value]
+    if isinstance(value, Bare):
+        if value.lower() in ("true", "false"):
+            return value.lower() == "true"
+        return int(value) if value.lstrip("-").isdigit() else float(value)
+    return value
+
+
+FreeMap = Annotated[dict[str, Any], BeforeValidator(_typed)]
+"""JSON of any shape, where no field says that `false` is a boolean."""
 
 
 class Record(BaseModel):

@@ -1,10 +1,10 @@
 """The shape of `capability_matrix.yaml`: everything Verilane knows about each runtime."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
-from verilane.contracts.base import Strict
+from verilane.contracts.base import FreeMap, Strict
 
 NAME_PATTERN = r"^[a-z0-9][a-z0-9._-]*$"
 
@@ -77,7 +77,7 @@ class Events(Strict):
     """Dotted fields whose values, joined by `/`, name an event. The first is its top-level type."""
     unnamed: str | None = None
     """The name of a message that lacks the first field, such as a JSON-RPC response."""
-    declared: dict[str, dict[str, Any]] = {}
+    declared: dict[str, FreeMap] = {}
     """A JSON Schema for each name. A name also covers the longer names that start with it."""
     informational: list[str] = []
     """Globs of names that carry nothing Verilane acts on."""
@@ -107,9 +107,9 @@ class AcpOptions(Strict):
     """The session mode to set: one in which the agent asks for permission."""
     asking_variables: dict[str, str] = {}
     """Set when the caller wants to be asked before each edit and command."""
-    session_meta: dict[str, Any] = {}
+    session_meta: FreeMap = {}
     """Sent as `_meta` when a session is opened."""
-    confined_session_meta: dict[str, Any] = {}
+    confined_session_meta: FreeMap = {}
     """Takes its place inside a Verilane sandbox."""
 
 

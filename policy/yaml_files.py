@@ -10,6 +10,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 
 from verilane.contracts import limits
+from verilane.contracts.base import Bare
 from verilane.contracts.errors import UsageError
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -21,6 +22,7 @@ _MARKS = [
     (codecs.BOM_UTF16_BE, "utf-16"),
 ]
 _FENCE = re.compile(r"^```+[ \t]*(?:ya?ml)?[ \t]*\n(.*?)^```+[ \t]*$", re.M | re.S)
+_JSON_SCALAR = re.compile(r"true|false|-?[0-9]{1,30}(\.[0-9]+)?(e[-+]?[0-9]{1,2})?", re.I)
 _TYPOGRAPHIC = re.compile("^[\u2018\u201c\u201e].*[\u2019\u201d\u201c]$")
 _ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u2060\u3000]"
 _ODD_KEY = re.compile(rf"^[ \u00a0]*(?:- )?[\w.-]+(?: *({_ODD_SPACE})\s*:|:({_ODD_SPACE}))", re.M)
@@ -144,6 +146,8 @@ def _plain(node: Any, path: tuple[str | int, ...], lines: dict[tuple[str | int, 
         raise _BadFileError("typographic quotes. Use straight ones", line)
     if tag.endswith(":int") and path == ("version",) and re.fullmatch("[0-9]{1,9}", node.value):
         return int(node.value)
+    if tag.endswith((":bool", ":int", ":float")) and _JSON_SCALAR.fullmatch(node.value):
+        return Bare(node.value)
     return None if tag.endswith(":null") else node.value
 
 

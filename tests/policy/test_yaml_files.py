@@ -1,6 +1,6 @@
 import pytest
 
-from verilane.contracts.config import ProjectConfig
+from verilane.contracts.config import ProjectConfig, UserConfig
 from verilane.contracts.errors import UsageError
 from verilane.policy.yaml_files import load_model
 
@@ -18,3 +18,25 @@ from verilane.policy.yaml_files import load_model
 def test_an_invisible_space_after_a_key_is_named_when_it_is_the_cause(text, cause):
     with pytest.raises(UsageError, match=cause):
         load_model(text.encode(), ProjectConfig, "verilane.yaml")
+
+
+def test_free_form_settings_keep_their_types_and_text_stays_as_spelled():
+    text = """
+checks: [true, 1.10]
+runtimes:
+  mine:
+    command: [agent, 007]
+    acp: {session_meta: {sandbox: False, quoted: "false", deep: [{n: -3, x: 1.5}]}}
+    events: {declared: {ping: {additionalProperties: false}}}
+"""
+    config = load_model(text.encode(), UserConfig, "config.yaml")
+    mine = config.runtimes["mine"]
+    assert (
+        repr(mine.acp.session_meta) == "{'sandbox': False, 'quoted': 'false', 'deep': [{'n': -3, 'x': 1.5}]}"
+    )
+    assert mine.events.declared["ping"]["additionalProperties"] is False
+    assert [(type(each), each) for each in (*config.checks, mine.command[1])] == [
+        (str, "true"),
+        (str, "1.10"),
+        (str, "007"),
+    ]

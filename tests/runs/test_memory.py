@@ -198,7 +198,7 @@ class TestCommands:
 
     def test_an_eval_gets_no_notes(self, repo, codex, tmp_path):
         add_note("Sums are exact", None)
-        task = {"id": "add", "task": "fix add", "files": CALC, "checks": [CHECK]}
+        task = {"id": "add", "prompt": "fix add", "files": CALC, "checks": [CHECK]}
         (tmp_path / "suite.yaml").write_text(json.dumps({"tasks": [task]}))
         done = verilane("eval", tmp_path / "suite.yaml", "-r", "codex", cwd=repo.root, env=codex)
         patches = [path.read_text() for path in memory_file().parent.glob("runs/*/changes.patch")]
