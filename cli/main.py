@@ -1,7 +1,6 @@
 """The `verilane` command, and the one place where failures become exit codes."""
 
 import atexit
-import errno
 import gc
 import os
 import sys
@@ -11,7 +10,6 @@ import typer
 
 from verilane import __version__
 from verilane.cli.catalog import Catalog
-from verilane.cli.text import plain
 from verilane.contracts.errors import UsageError, VerilaneError
 
 app = typer.Typer(
@@ -61,35 +59,19 @@ def main() -> NoReturn:
 
 
 def _explained(error: BaseException) -> VerilaneError:
+    from verilane.display.failures import explained
+
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    if isinstance(error, VerilaneError):
-        return error
     if isinstance(error, typer.TyperException):
         message = getattr(error, "format_message", error.__str__)()
         return UsageError("bad_usage", f"{message.rstrip('.')}. See `verilane --help`.")
-    if isinstance(error, OSError):
-        place = f" ({error.filename})" if error.filename else ""
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            fix = "Free some space, or point TMPDIR and XDG_STATE_HOME at a disk that has some."
-            return VerilaneError("disk_full", f"The disk is full{place}. {fix}")
-        return VerilaneError("system_error", f"{error.strerror or error}{place}.")
-    return VerilaneError("internal_error", f"This is a bug in Verilane: {error!r}. {_save_trace(error)}")
-
-
-def _save_trace(error: BaseException) -> str:
-    import tempfile
-    import traceback
-
-    try:
-        with tempfile.NamedTemporaryFile("w", prefix="verilane-crash-", suffix=".log", delete=False) as file:
-            traceback.print_exception(error, file=file)
-    except OSError:
-        return "Please report it."
-    return f"Please report it with {file.name}."
+    return explained(error)
 
 
 def _report(error: VerilaneError) -> int:
+    from verilane.display.text import plain
+
     arguments = sys.argv[1:]
     if "--json" in arguments[: arguments.index("--") if "--" in arguments else None]:
         import json

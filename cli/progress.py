@@ -5,32 +5,7 @@ from contextlib import suppress
 from verilane.cli.screen import Screen
 from verilane.cli.text import one_line
 from verilane.contracts import events
-
-_PHASES = {
-    "baseline": "Trying the checks on the base",
-    "audit": "Auditing the patch",
-    "verify": "Running the checks on fresh copies",
-    "review": "Asking the reviewer model",
-    "source_check": "Checking that your repository is untouched",
-}
-_STAGES = {
-    "base": "base",
-    "sealed": "the base's tests",
-    "hidden": "hidden tests",
-    "canary": "canary, must fail",
-    "new_tests": "new tests on the base",
-}
-
-
-def _state(event: events.CommandFinished) -> tuple[str, str]:
-    code, failed = event.exit_code, event.tests_failed
-    if code is None:
-        state = "timed out"
-    else:
-        state = f"{failed:,} failed" if failed else f"exit {code}" if code else "ok"
-    if event.stage in ("base", "canary", "new_tests"):
-        return state, "dim"
-    return state, "green" if state == "ok" else "red"
+from verilane.display.steps import PHASES, STAGES, command_state
 
 
 class Progress:
@@ -48,18 +23,18 @@ class Progress:
         match event:
             case events.SandboxReady(sandbox=sandbox):
                 screen.line((f"Sandbox: {sandbox.backend}", "bold"))
-            case events.PhaseStarted(phase=phase) if phase in _PHASES:
-                screen.line((_PHASES[phase], "bold"))
-                screen.doing(_PHASES[phase])
+            case events.PhaseStarted(phase=phase) if phase in PHASES:
+                screen.line((PHASES[phase], "bold"))
+                screen.doing(PHASES[phase])
             case events.FindingRaised(finding=finding) if finding.code == "check_detected":
                 screen.line(finding.message)
             case events.CommandStarted(command=command):
                 screen.doing(command)
             case events.CommandFinished():
-                where = f" ({_STAGES[event.stage]})" if event.stage in _STAGES else ""
+                where = f" ({STAGES[event.stage]})" if event.stage in STAGES else ""
                 screen.line(
                     f"  {event.kind}{where}: {one_line(event.command, 100)}  ",
-                    _state(event),
+                    command_state(event),
                     (f"  {event.seconds:.1f} s", "dim"),
                 )
 

@@ -10,13 +10,11 @@ from typer import Argument, Option
 from verilane.cli import options as flag
 from verilane.cli.groups import ReportFlags, grouped
 from verilane.cli.screen import Screen
-from verilane.cli.text import visible
 from verilane.contracts.errors import UsageError
+from verilane.display.patch import print_patch
 
 if TYPE_CHECKING:
     from verilane.contracts.result import Applied
-
-_DIFF_STYLES = {"diff ": "bold", "+++": "bold", "---": "bold", "@@": "cyan", "+": "green", "-": "red"}
 
 
 @grouped
@@ -95,10 +93,7 @@ def diff(run: flag.RunName = "last", directory: flag.Directory = Path(), as_json
     elif not sys.stdout.isatty():
         sys.stdout.buffer.write(patch)
     else:
-        screen = Screen(sys.stdout)
-        for line in text.removesuffix("\n").split("\n"):
-            style = next((style for start, style in _DIFF_STYLES.items() if line.startswith(start)), "")
-            screen.line((visible(line), style))
+        print_patch(Screen(sys.stdout), text)
 
 
 def apply(

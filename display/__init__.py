@@ -1,0 +1,1 @@
+"""Wording and escaping that the command line and the app share."""
