@@ -10,7 +10,6 @@ from typer import Argument, Option
 
 from verilane.cli import options as flag
 from verilane.cli.groups import AgentFlags, JudgeFlags, grouped
-from verilane.cli.text import one_line
 from verilane.contracts.errors import UsageError
 
 if TYPE_CHECKING:
@@ -115,6 +114,8 @@ def evaluate(
 def _tell(line: str) -> None:
     # A closed terminal must not cost the eval its results.
     with suppress(OSError):
+        from verilane.cli.text import one_line
+
         print(one_line(line), file=sys.stderr, flush=True)
 
 

@@ -9,7 +9,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from verilane.cli import options as flag
-from verilane.cli.text import one_line
 from verilane.contracts.errors import UsageError
 
 
@@ -70,6 +69,8 @@ def report(
         fields = {"kind": subject.kind, "id": subject.id, "format": chosen, "path": str(path)}
         engine.print_json({"schema_version": SCHEMA_VERSION, **fields})
     else:
+        from verilane.cli.text import one_line
+
         print(one_line(str(path)))
 
 

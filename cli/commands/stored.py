@@ -11,7 +11,6 @@ from verilane.cli import options as flag
 from verilane.cli.groups import ReportFlags, grouped
 from verilane.cli.screen import Screen
 from verilane.contracts.errors import UsageError
-from verilane.display.patch import print_patch
 
 if TYPE_CHECKING:
     from verilane.contracts.result import Applied
@@ -77,6 +76,7 @@ def _show_whole(kind: str, folder: Path, as_json: bool) -> None:
 def diff(run: flag.RunName = "last", directory: flag.Directory = Path(), as_json: flag.Json = False) -> None:
     """Print a run's patch. In a pipe it is exact, and fit for `git apply`."""
     from verilane.cli import engine
+    from verilane.display.patch import print_patch
     from verilane.runs.history import find_run
     from verilane.runs.redaction import printable_patch
 
