@@ -40,6 +40,7 @@ class Progress:
 
     def _of_agent(self, event: events.Event) -> None:
         screen = self._screen
+        lead = f"  [{one_line(who, 40)}] " if (who := events.speaker(event)) else "  "
         match event:
             case events.AttemptStarted(runtime=runtime, model=model):
                 what = "the failure back" if event.repair else "the task"
@@ -48,17 +49,21 @@ class Progress:
             case events.AttemptJudged(attempt=attempt) if attempt.verdict != "verified":
                 screen.line((f"{attempt.runtime}: {attempt.verdict} ({attempt.terminal_reason})", "yellow"))
             case events.ModelRetry():
-                text = f"  Trying again in {event.wait_seconds:.0f} s: {one_line(event.reason, 200)}"
+                text = f"{lead}Trying again in {event.wait_seconds:.0f} s: {one_line(event.reason, 200)}"
                 screen.line((text, "yellow"))
             case events.ModelFallback():
-                screen.line((f"  {event.model} keeps failing. Going on with {event.fallback}.", "yellow"))
+                screen.line((f"{lead}{event.model} keeps failing. Going on with {event.fallback}.", "yellow"))
             case events.ContextCompacted():
-                screen.line((f"  context compacted: {event.messages_dropped} messages", "dim"))
+                screen.line((f"{lead}context compacted: {event.messages_dropped} messages", "dim"))
             case events.ApprovalDecided(allowed=False, permission=permission):
-                screen.line((f"  denied: {one_line(permission.summary or permission.tool, 120)}", "yellow"))
+                screen.line(
+                    (f"{lead}denied: {one_line(permission.summary or permission.tool, 120)}", "yellow")
+                )
+            case events.AgentMessage(text=text) if who:
+                screen.line((f"{lead}{one_line(text, 200)}", "dim"))
             case events.AgentMessage(text=text) if text.strip():
                 screen.quote(text, 12)
             case events.AgentNotice(text=text):
-                screen.line((f"  notice: {one_line(text, 300)}", "yellow"))
+                screen.line((f"{lead}notice: {one_line(text, 300)}", "yellow"))
             case events.ToolStarted(tool=tool, summary=summary):
-                screen.line((f"  tool {one_line(tool, 30)}: ", "cyan"), one_line(summary, 120))
+                screen.line((f"{lead}tool {one_line(tool, 30)}: ", "cyan"), one_line(summary, 120))

@@ -14,6 +14,8 @@ def print_timeline(screen: Screen, log: Log, state: Replayed, last: int = 0) -> 
         since = (event.time - state.started_at).total_seconds() if event.time and state.started_at else 0
         style = "bold" if event.type.startswith(("run.", "attempt.")) else "cyan"
         told = _of_run(event) or _of_agent(event)
+        if who := ev.speaker(event):
+            told = f"[{who}] {told}"
         screen.line(
             (f"{event.seq:>4} {since:>8.2f}s  ", "dim"), (f"{event.type:<18}", style), one_line(told, 140)
         )

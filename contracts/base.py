@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 SCHEMA_VERSION = 1
 
@@ -16,6 +16,8 @@ def _encodable(value: object) -> object:
 
 Text = Annotated[str, BeforeValidator(_encodable)]
 """A string from outside: a path, a message, a line of output."""
+RareText = Annotated[Text | None, Field(exclude_if=lambda value: value is None)]
+"""Left out of the JSON where it is null."""
 
 
 class Bare(str):

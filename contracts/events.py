@@ -8,7 +8,7 @@ from pydantic import Field
 
 from verilane.contracts.agent import Outcome, Usage
 from verilane.contracts.approvals import Permission
-from verilane.contracts.base import SCHEMA_VERSION, Record, Text
+from verilane.contracts.base import SCHEMA_VERSION, RareText, Record, Text
 from verilane.contracts.findings import Finding
 from verilane.contracts.resources import Overrun
 from verilane.contracts.result import Approval, Attempt
@@ -26,6 +26,11 @@ class _Event(Record):
     schema_version: int = SCHEMA_VERSION
     seq: int = 0
     time: datetime | None = None
+
+
+class _Spoken(_Event):
+    subagent: RareText = None
+    """The subagent that this comes from. The agent's own events have none."""
 
 
 class RunStarted(_Event):
@@ -62,7 +67,7 @@ class UserMessage(_Event):
     """The names of the texts that came with it."""
 
 
-class AgentStarted(_Event):
+class AgentStarted(_Spoken):
     type: Literal["agent.started"] = "agent.started"
     conversation_id: Text | None = None
     model: Text | None = None
@@ -80,24 +85,24 @@ class AgentDelta(_Event):
     """The pieces so far came from a call that failed. Drop them."""
 
 
-class AgentMessage(_Event):
+class AgentMessage(_Spoken):
     type: Literal["agent.message"] = "agent.message"
     text: Text
 
 
-class AgentThought(_Event):
+class AgentThought(_Spoken):
     type: Literal["agent.thought"] = "agent.thought"
     text: Text
 
 
-class AgentNotice(_Event):
+class AgentNotice(_Spoken):
     """A warning, a retry or a banner: worth showing, and no part of the agent's answer."""
 
     type: Literal["agent.notice"] = "agent.notice"
     text: Text
 
 
-class ModelRetry(_Event):
+class ModelRetry(_Spoken):
     type: Literal["model.retry"] = "model.retry"
     model: Text
     attempt: int
@@ -106,34 +111,36 @@ class ModelRetry(_Event):
     reason: Text
 
 
-class ModelFallback(_Event):
+class ModelFallback(_Spoken):
     type: Literal["model.fallback"] = "model.fallback"
     model: Text
     fallback: Text
     reason: Text
 
 
-class ModelAnswered(_Event):
+class ModelAnswered(_Spoken):
     type: Literal["model.answered"] = "model.answered"
     model: Text
     usage: Usage
 
 
-class ContextCompacted(_Event):
+class ContextCompacted(_Spoken):
     type: Literal["context.compacted"] = "context.compacted"
     messages_dropped: int
     summarised: bool
     """False when the model gave no summary, and a list of what was done stands in."""
 
 
-class ToolStarted(_Event):
+class ToolStarted(_Spoken):
     type: Literal["tool.started"] = "tool.started"
     call_id: Text
     tool: Text
     summary: Text = ""
+    part_of: RareText = None
+    """The call of a program, a transaction or subagents that this one belongs to."""
 
 
-class ToolFinished(_Event):
+class ToolFinished(_Spoken):
     type: Literal["tool.finished"] = "tool.finished"
     call_id: Text
     ok: bool
@@ -147,7 +154,7 @@ class ApprovalRequested(_Event):
     permission: Permission
 
 
-class ApprovalDecided(_Event):
+class ApprovalDecided(_Spoken):
     type: Literal["approval.decided"] = "approval.decided"
     permission: Permission
     allowed: bool
@@ -242,3 +249,8 @@ Event = Annotated[
 ]
 
 Emit = Callable[[Event], None]
+
+
+def speaker(event: Event) -> str | None:
+    """The name of the subagent that an event comes from, if it comes from one."""
+    return event.subagent if isinstance(event, _Spoken) else None

@@ -4,7 +4,7 @@ from datetime import date, datetime
 from typing import Literal
 
 from verilane.contracts.agent import Usage
-from verilane.contracts.base import SCHEMA_VERSION, Record, Text
+from verilane.contracts.base import SCHEMA_VERSION, RareText, Record, Text
 from verilane.contracts.events import CommandFinished, Phase
 from verilane.contracts.findings import Finding
 from verilane.contracts.result import Approval, RunResult
@@ -50,6 +50,8 @@ class ReplayedTool(Record):
     summary: Text
     ok: bool | None = None
     """Null until it has finished."""
+    subagent: RareText = None
+    part_of: RareText = None
 
 
 class ReplayedAttempt(Record):

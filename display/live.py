@@ -90,8 +90,8 @@ class Board(Audience):
             case events.CommandStarted(command=command):
                 row.doing = command
             case _ if activity := _activity(event):
-                row.doing = activity
-                self._log(label, f"  {one_line(activity, 160)}")
+                row.doing = f"[{who}] {activity}" if (who := events.speaker(event)) else activity
+                self._log(label, f"  {one_line(row.doing, 160)}")
 
     def finished(self, candidate: Candidate) -> None:
         self._rows[candidate.label].done = candidate

@@ -133,7 +133,8 @@ def _handed_over(point: Point, rung: Rung, task: str, events: Sequence[ev.Event]
     starts = (n for n, each in enumerate(events) if isinstance(each, ev.AttemptStarted) and not each.repair)
     events = events[max(starts, default=0) :]
     sections = ["Another agent began this task, and its changes are in the working files. Go on from there."]
-    done = [f"- {each.tool}: {each.summary[:200]}" for each in events if isinstance(each, ev.ToolStarted)]
+    calls = [each for each in events if isinstance(each, ev.ToolStarted) and not each.part_of]
+    done = [f"- {each.tool}: {each.summary[:200]}" for each in calls]
     if done:
         sections.append(
             "\n".join(["It has made these calls. Do not repeat their effects.", *done[-_MAX_LISTED:]])

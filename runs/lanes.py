@@ -94,11 +94,12 @@ class Lane(ABC):
     def _observe(self, event: Event) -> None:
         """Keep what is known so far, for a turn that is cut short."""
         so_far = self.run.outcome or Outcome()
-        if isinstance(event, AgentStarted):
+        if isinstance(event, AgentStarted) and not event.subagent:
             self.run.outcome = so_far.model_copy(update={"conversation_id": event.conversation_id})
         elif isinstance(event, ModelAnswered):
             usage = so_far.usage.plus(event.usage)
-            self.run.outcome = so_far.model_copy(update={"usage": usage, "model": event.model})
+            model = so_far.model if event.subagent else event.model
+            self.run.outcome = so_far.model_copy(update={"usage": usage, "model": model})
         self.run.emit(event)
 
     def _capture(self) -> Candidate:

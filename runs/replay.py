@@ -148,7 +148,7 @@ class _Fold:
             case ev.ModelAnswered() if attempt:
                 name = "usage" if self._talking else "review_usage"
                 attempt[name] = (attempt.get(name) or Usage()).plus(event.usage)
-            case ev.AgentMessage() if attempt:
+            case ev.AgentMessage(subagent=None) if attempt:
                 attempt["message"] = event.text
             case ev.ToolStarted() if attempt:
                 attempt["tools"].append(tool := event.model_dump(include=set(ReplayedTool.model_fields)))

@@ -100,7 +100,7 @@ class _Trace:
         return [self._encoded(span) for span in self._spans]
 
     def _of_agent(self, event: ev.Event) -> None:
-        agent = self._agent
+        agent, who = self._agent, {"verilane.subagent": ev.speaker(event)}
         match event:
             case ev.AttemptStarted():
                 self._agent = self._open(f"invoke_agent {event.runtime}", self._root, self._invoked(event))
@@ -117,7 +117,7 @@ class _Trace:
             case ev.ModelAnswered():
                 provider, model = _split(event.model)
                 facts = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": provider}
-                span = self._open(f"chat {model}", agent or self._root, facts, _CLIENT)
+                span = self._open(f"chat {model}", agent or self._root, facts | who, _CLIENT)
                 # The log has no event for the request. It was sent once the event before had happened.
                 span.start = min(self._before, self._now)
                 span.close(self._now, {"gen_ai.request.model": model, **_usage(event.usage)})
@@ -128,7 +128,7 @@ class _Trace:
                     "gen_ai.tool.call.id": event.call_id,
                     "gen_ai.tool.call.arguments": self._content(event.summary),
                 }
-                span = self._open(f"execute_tool {event.tool}", agent or self._root, facts)
+                span = self._open(f"execute_tool {event.tool}", agent or self._root, facts | who)
                 self._pending["tool", event.call_id] = span
             case ev.ToolFinished() if tool := self._pending.pop(("tool", event.call_id), None):
                 said = {"gen_ai.tool.call.result": self._content(event.output)}

@@ -62,7 +62,11 @@ def spans(log: Sequence[events.Event], secrets: Secrets) -> list[Span]:
 
 def entries(log: Sequence[events.Event], secrets: Secrets, most: int) -> tuple[list[Entry], int]:
     """The first and the last of what there is to tell, and how many between them are left out."""
-    told = [Entry(at, *line) for at, event in _clocked(log) if (line := _told(event)) and line[1].strip()]
+    told = [
+        Entry(at, line[0], f"[{who}] {line[1]}" if (who := events.speaker(event)) else line[1])
+        for at, event in _clocked(log)
+        if (line := _told(event)) and line[1].strip()
+    ]
     kept = told if len(told) <= most else told[: most // 2] + told[-(most // 2) :]
     return [each._replace(text=secrets.redact(each.text)) for each in kept], len(told) - len(kept)
 
