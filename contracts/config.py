@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, StringConstraints
 
 from verilane.contracts.base import Record, Strict, Text
+from verilane.contracts.language_servers import LanguageServer
 from verilane.contracts.own_runtimes import OwnRuntime
 from verilane.contracts.providers import ProviderRow
 from verilane.contracts.resources import Size
@@ -70,6 +71,7 @@ class UserConfig(Options):
     runtimes: dict[str, OwnRuntime] | None = None
     providers: dict[str, ProviderRow] | None = None
     models: dict[str, _Line] | None = None
+    language_servers: dict[str, LanguageServer] | None = None
 
 
 class Step(Record):

@@ -221,9 +221,9 @@ class Process:
 
 
 @asynccontextmanager
-async def spawn(command: Command) -> AsyncIterator[Process]:
+async def spawn(command: Command, limits: Limits | None = None) -> AsyncIterator[Process]:
     """Start a command. Leaving the block, in any way, returns only once every descendant is dead."""
-    async with _running(Process(command)) as process:
+    async with _running(Process(command, limits=limits)) as process:
         yield process
 
 

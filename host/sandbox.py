@@ -47,6 +47,8 @@ class Access:
     read: Sequence[Path] = ()
     write: Sequence[Path] = ()
     protect: Sequence[Path] = ()
+    onlooker: bool = False
+    """It cannot write to the copy, and may stay while other commands come and go."""
 
 
 _CLOSED = Access()
@@ -151,6 +153,7 @@ class Sandbox:
             network=access.network,
             services=access.services,
             keychain=access.own_home,
+            onlooker=access.onlooker,
         )
         complete = {**self.variables(cwd, access), **env}
         return self.backend.confine(Command(argv=list(argv), cwd=self.root / cwd, env=complete), policy)

@@ -36,6 +36,8 @@ class Desk:
     """Who decides what no rule does. Nobody, in a headless run."""
     added: Sequence[str] = ()
     """More sections for the prompt, which every runtime gets."""
+    personal: bool = True
+    """Whether the user's own extensions apply. Not in an eval, which must not depend on who runs it."""
 
 
 @dataclass(frozen=True)

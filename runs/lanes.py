@@ -27,6 +27,7 @@ from verilane.runs.briefing import added_sections
 from verilane.runs.preload import preload
 from verilane.runs.redaction import redact_logs
 from verilane.runs.run import Run
+from verilane.runs.shelves import is_eval
 from verilane.runtimes.failures import explain
 from verilane.runtimes.registry import find_runtime
 from verilane.runtimes.survey import is_tested
@@ -229,6 +230,7 @@ class NativeLane(Lane):
             directory=self._directory,
             guides=self._guides,
             added=self._added,
+            personal=not is_eval(self.run.request.group),
             secrets=job.secrets,
             emit=self._observe,
             run_check=self._run_check,

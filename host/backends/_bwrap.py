@@ -116,6 +116,8 @@ def _file_system(policy: Policy) -> list[str]:
             behind.parent.mkdir(parents=True, exist_ok=True)
             if not os.path.lexists(behind):
                 behind.symlink_to(target)
+    if policy.onlooker:  # Last, since mount points are made in it.
+        options += ["--remount-ro", view.source]
     return [str(option) for option in options]
 
 
@@ -143,8 +145,11 @@ def _mounts(policy: Policy, view: View) -> dict[Path, _Mount]:
             layer.upper.mkdir(parents=True, exist_ok=True)
             layer.work.mkdir(parents=True, exist_ok=True)
             lower = real(layer.lower)
-            overlay = ("--overlay-src", lower, "--overlay", real(layer.upper), real(layer.work))
-            mounts[inside(layer.at)] = _Mount(overlay, lower)
+            upper = real(layer.upper)
+            # Two mounts at once must not share a work folder.
+            frozen = ("--overlay-src", upper, "--ro-overlay")
+            top = frozen if policy.onlooker else ("--overlay", upper, real(layer.work))
+            mounts[inside(layer.at)] = _Mount(("--overlay-src", lower, *top), lower)
     if os.geteuid() == 0:  # These go by owner, so root could write to them without any capability.
         for path in (
             Path("/proc", name) for name in ("sys", "fs", "acpi", "scsi", "asound", "dynamic_debug")

@@ -50,6 +50,8 @@ class Policy:
     """Whether the macOS Keychain, which holds an agent's login, can be reached."""
     nested: bool = False
     """The command starts a sandbox of its own, which root without capabilities cannot do."""
+    onlooker: bool = False
+    """The tree and the layers are read-only, so the command may run beside others that write to them."""
 
 
 class Backend(Protocol):

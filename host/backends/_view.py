@@ -58,7 +58,8 @@ def resolve_view(policy: Policy, system: Iterable[str], secrets: Iterable[Path])
                 view.links.update(links)
 
     grant([*map(Path, system), *policy.read], "read")
-    grant([*policy.write, policy.tree, policy.tmp], "write")
+    grant([*policy.write, policy.tmp], "write")
+    grant([policy.tree], "read" if policy.onlooker else "write")
     _follow(policy.source, view.links)
     for path in _existing([*secrets, *policy.hide, source]):
         view.rules[path] = "hide"

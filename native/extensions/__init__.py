@@ -4,8 +4,11 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
 from verilane.native.extensions.base import Extension, Scene
+from verilane.native.extensions.diagnostics import open_diagnostics
 
-_OPENERS: list[Callable[[Scene], AbstractAsyncContextManager[Extension]]] = []
+_OPENERS: list[Callable[[Scene], AbstractAsyncContextManager[Extension]]] = [
+    open_diagnostics,
+]
 
 
 @asynccontextmanager
