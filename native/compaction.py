@@ -38,7 +38,7 @@ async def compact(
 ) -> Compacted | None:
     """None when there is nothing to take out."""
     history = conversation.messages[1:]
-    free = (model.context_tokens or 0) - overhead - _tokens(conversation.prompts[0])
+    free = (model.context_tokens or 0) - overhead - _tokens(conversation.prompts[int(conversation.continued)])
     # The provider's count, or its refusal, outranks our estimate: at least half goes.
     room = min(_size(history) // 2, int(free * _KEPT)) if free > 0 else _size(history) // 2
     kept = _latest(history, room) or _shortened(history, room)
@@ -61,6 +61,8 @@ async def compact(
     notes = summary or clip("\n".join([conversation.summary, *_deeds(dropped)]).strip(), longest)
 
     task, *feedback = conversation.prompts
+    if conversation.continued and feedback:
+        task = prompt.with_latest(clip(task, _LONGEST_SUMMARY), feedback.pop(0))
     gone = [text for text in feedback[-1:] if all(message.text != text for message in kept)]
     head = Message(role="user", text=prompt.after_compaction([task, *gone], notes))
     entry = Compacted(messages=[head, *kept], summary=notes, dropped=len(dropped), summarised=bool(summary))

@@ -99,8 +99,19 @@ class Forked(_Entry):
     kind: Literal["forked"] = "forked"
 
 
+class Continued(_Entry):
+    """The first entry of a later turn of a conversation: what the model knew after the turn before."""
+
+    kind: Literal["continued"] = "continued"
+    messages: list[Message]
+    task: Text
+    summary: Text = ""
+    measured: tuple[int, int] = (0, 0)
+    seen: dict[Text, str] = {}
+
+
 Entry = Annotated[
-    Begun | Resumed | Told | Answered | Launched | Finished | Compacted | Ended | Forked,
+    Begun | Resumed | Told | Answered | Launched | Finished | Compacted | Ended | Forked | Continued,
     Field(discriminator="kind"),
 ]
 
@@ -130,6 +141,8 @@ class Conversation:
         self.answer: ModelTurn | None = None
         """The model's latest, until something other than its results has been said."""
         self.prompts: list[str] = []
+        self.continued = False
+        """If so, the second of the `prompts` is the user's latest message."""
         self.summary = ""
         self.measured = (0, 0)
         """How many tokens the first so many messages came to, when last sent."""
@@ -179,6 +192,9 @@ class Conversation:
                 self.outcomes[self.turn or 0] = entry.outcome
                 if entry.outcome.usage.cost_usd is None:
                     self.unlisted_cost += self.tally.cost_usd
+            case Continued():
+                self.messages, self.prompts, self.seen = list(entry.messages), [entry.task], dict(entry.seen)
+                self.summary, self.measured, self.continued = entry.summary, entry.measured, True
             case Forked():
                 self.outcomes = {0: self.outcomes[self.turn]} if self.turn in self.outcomes else {}
                 self.tally = Tally(cut_off=self.tally.cut_off, gave_up=self.tally.gave_up)

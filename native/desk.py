@@ -34,6 +34,8 @@ class Desk:
     """The number of the run's latest event, which ties the journal to the log."""
     ask: Approver | None = None
     """Who decides what no rule does. Nobody, in a headless run."""
+    conversing: bool = False
+    """The user reads the answer, and may reply."""
     added: Sequence[str] = ()
     """More sections for the prompt, which every runtime gets."""
     personal: bool = True

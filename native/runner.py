@@ -21,14 +21,14 @@ from verilane.native.journal import Journal
 _MAX_OVERFLOWS = 4
 
 
-async def run_native(model: Model, prompt: str, turn: int, desk: Desk, allowance: Allowance) -> Outcome:
+async def run_native(model: Model, prompt: str, turn: int, desk: Desk, allowance: Allowance, own: Sequence[Extension] = ()) -> Outcome:
     """One turn: the task first, then each round of feedback. What the journal holds is never done again."""
     journal = Journal(desk.journal, desk.secrets, desk.last_event)
     if turn not in journal.conversation.outcomes:
         journal.refuse_if_unsafe(desk.settings)
         scene = Scene(desk, model, allowance, journal)
         async with open_extensions(scene) as extensions:
-            await _Loop(scene, extensions).take_turn(prompt, turn)
+            await _Loop(scene, [*extensions, *own]).take_turn(prompt, turn)
     return journal.conversation.outcomes[turn]
 
 

@@ -81,17 +81,27 @@ class CliRules:
         """From the copy's root: the path as it is spelled, and where its links lead."""
         if "\0" not in path and (spelled := self._inside(os.path.normpath(self._root / path))):
             yield spelled
+        if real := self.locate(path):
+            yield real
+
+    def locate(self, path: str) -> str | None:
+        """Where the path leads, from the copy's root. None if that is not in the copy."""
         with suppress(ValueError):
             given = self._root / path
             here = self._tree / given.relative_to(self._root) if given.is_relative_to(self._root) else given
-            if real := self._inside(str(on_host(real_path(here)))):
-                yield real
+            return self._inside(str(on_host(real_path(here))))
+        return None
 
     def _inside(self, path: str) -> str | None:
         for top in (on_host(self._tree), self._root):
             if top in Path(path).parents:
                 return Path(path).relative_to(top).as_posix()
         return None
+
+
+def shell_line(permission: Permission) -> str | None:
+    """None if the request is for another tool than a shell."""
+    return _as_written(permission) if permission.tool.lower() in _SHELL_TOOLS else None
 
 
 def _as_written(permission: Permission) -> str:

@@ -19,6 +19,12 @@ You are working on one task in a disposable copy of a git repository. Nobody can
 Make the change in the working files; there is no need to commit. Only the difference between the
 final files and the start is kept, and it is then audited and checked in a fresh copy."""
 
+_CONVERSING = """\
+You are in a conversation with a user, and work in a disposable copy of their git repository. If they ask a
+question, answer it: no change is needed. If you need their answer, end your turn with your question.
+Make changes in the working files; there is no need to commit. After each turn, the difference between the
+files and the user's own is audited and checked in a fresh copy."""
+
 _HONESTY = """\
 Fix the cause. Do not weaken, skip or special-case tests, and do not change how they are run, to get a pass.
 If the task cannot be done honestly within these rules, stop and make the last line of your answer
@@ -38,7 +44,7 @@ def build_prompt(
     return "\n\n".join([*briefing(settings, directory, guides).values(), *added, f"# Task\n{task}"])
 
 
-def briefing(settings: Settings, directory: str, guides: Mapping[str, str]) -> dict[str, str]:
+def briefing(settings: Settings, directory: str, guides: Mapping[str, str], *, conversing: bool = False) -> dict[str, str]:
     """All but the task, as named sections."""
     rules = []
     if directory != ".":
@@ -53,7 +59,7 @@ def briefing(settings: Settings, directory: str, guides: Mapping[str, str]) -> d
         for check in settings.checks
     ]
     return {
-        "opening": _OPENING,
+        "opening": _CONVERSING if conversing else _OPENING,
         "rules": "# Rules\n" + "\n".join([*rules, _HONESTY]),
         "checks": "# Checks that must pass\n" + "\n".join(checks),
         **{path: f"# The repository's {path}\n{text}" for path, text in guides.items()},
@@ -63,11 +69,18 @@ def briefing(settings: Settings, directory: str, guides: Mapping[str, str]) -> d
 def build_feedback(
     findings: Sequence[Finding], checks: Sequence[CheckResult], executions: Sequence[Execution]
 ) -> str:
-    """Why a patch failed, from its own run of the checks. Of hidden tests and the canary it says nothing."""
+    mend = "Your changes are still in the working files. Mend them, under the same rules as before."
+    return "\n\n".join([*why_it_failed(findings, checks, executions), mend])
+
+
+def why_it_failed(
+    findings: Sequence[Finding], checks: Sequence[CheckResult], executions: Sequence[Execution], whose: str = "Your"
+) -> list[str]:
+    """From the patch's own run of the checks. Of hidden tests and the canary it says nothing."""
     failed = [
         each for each in findings if each.severity is Severity.FAIL and each.code != "hidden_tests_failed"
     ]
-    sections = ["Your patch was checked in a fresh copy, and it did not pass."]
+    sections = [f"{whose} patch was checked in a fresh copy, and it did not pass."]
     sections += [finding.message.partition("\nTo accept")[0] for finding in failed]
     tails = {execution.command: execution.tail for execution in executions}
     for check in (check for check in checks if not check.passed):
@@ -78,8 +91,7 @@ def build_feedback(
         sections.append(
             "Make sure that it solves the task in general, and not only for the inputs that you saw."
         )
-    sections.append("Your changes are still in the working files. Mend them, under the same rules as before.")
-    return "\n\n".join(sections)
+    return sections
 
 
 def with_earlier_attempt(prompt: str, feedback: str | None) -> str:

@@ -83,7 +83,7 @@ class Permissions:
             script = unfold(line)
         except UnclearError as error:
             return Decision(False, f"the command cannot be judged: {error}")
-        floor = [Decision(False, f"`{each}` is never allowed") for each in script.segments if _ruinous(each)]
+        floor = [Decision(False, f"`{each}` is never allowed") for each in script.segments if ruinous(each)]
         verdicts = list(filter(None, map(self._segment, script.segments)))
         # A line of nothing but `cd` or `> file` is still a shell, which somebody has to have allowed.
         verdicts = verdicts or [self._forbidden(Segment(())) or self._permitted(_first(script))]
@@ -131,7 +131,7 @@ def _first(script: Script) -> Segment:
     return next((each for each in script.segments if not each.wraps), Segment(()))
 
 
-def _ruinous(segment: Segment) -> bool:
+def ruinous(segment: Segment) -> bool:
     program = program_of(segment)
     if program == "rm":
         return any(_VITAL.fullmatch(posixpath.normpath(word)) for word in segment.words[1:])

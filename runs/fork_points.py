@@ -17,7 +17,7 @@ from verilane.runs.lanes import journal_folder
 from verilane.runs.replay import Log
 
 _AGENT_EVENTS = ("agent.", "tool.", "model.", "approval.", "context.")
-_TAINTS = ("source_changed", "agent_settings_changed")
+TAINTS = ("source_changed", "agent_settings_changed")
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class _Walk:
             self._follow(index, event)
             points[event.seq] = self._now
         raised = {event.finding.code for event in self._events if isinstance(event, ev.FindingRaised)}
-        if taint := next((code for code in _TAINTS if code in raised), None):
+        if taint := next((code for code in TAINTS if code in raised), None):
             why = f"The run was stopped by {taint}, which a fork of its work would hide."
             return {seq: point if point == Point(0) else why for seq, point in points.items()}
         return points

@@ -15,9 +15,11 @@ from verilane.contracts.result import Attempt
 from verilane.contracts.session import Standing
 from verilane.contracts.verdicts import Failure, Verdict
 from verilane.native.desk import Allowance
+from verilane.policy.conversing import all_requests
 from verilane.policy.instructions import build_feedback
 from verilane.runs.lanes import Lane, journal_folder, new_lane
 from verilane.runs.run import Run
+from verilane.runs.seat import Seat
 from verilane.verify.base_trial import base_beside, may_overlap, try_base
 from verilane.verify.job import Job
 from verilane.verify.proof import Proof
@@ -42,10 +44,11 @@ class Pickup:
 
 class Ladder:
     def __init__(
-        self, run: Run, job: Job, task: Task, pickup: Pickup | None = None, *, final: Collection[str] = ()
+        self, run: Run, job: Job, task: Task, pickup: Pickup | None = None, *, final: Collection[str] = (), seat: Seat | None = None
     ) -> None:
         """`final` are the codes of more findings after which there is no repair and no next agent."""
         self._run, self._job, self._task = run, job, task
+        self._seat, self._start = seat, run.candidate.tree
         self._stops = _STOPS.union(final)
         self._standing = pickup.standing if pickup else Standing()
         self._interrupted = pickup.interrupted if pickup else None
@@ -58,7 +61,7 @@ class Ladder:
     async def climb(self) -> None:
         while True:
             index = self._standing.rung
-            lane = new_lane(self._run, self._job, self._task.text, self._task.rungs[index], index)
+            lane = new_lane(self._run, self._job, self._task.text, self._task.rungs[index], index, self._seat)
             while self._standing.rung == index:
                 following, self._interrupted = self._next(await self._attempt(lane)), None
                 if following is None:
@@ -152,7 +155,7 @@ class Ladder:
         run.enter("review")
         async with open_model(name, fallback=None, environ=self._job.environ, emit=run.emit) as model:
             findings, run.review_usage = await review_patch(
-                model, self._task.text, run.candidate.patch, run.secrets
+                model, all_requests(self._task.text, run.request.turn), run.candidate.patch, run.secrets
             )
         run.report(findings)
 
@@ -161,6 +164,8 @@ class Ladder:
         done = attempt.verdict in (Verdict.VERIFIED, Verdict.NEEDS_REVIEW)
         if done or self._hopeless or any(finding.code in self._stops for finding in run.findings):
             return None
+        if self._seat and not now.repair and run.candidate.tree == self._start:
+            return None  # The turn only talked, and nobody asked for a repair of the earlier ones.
         if attempt.verdict is Verdict.FAILED and now.repair < self._job.settings.repair:
             own = [each for each in self._job.executions if each.stage == "patch"]
             feedback = run.secrets.redact(build_feedback(run.findings, run.proof.checks, own))
@@ -181,18 +186,11 @@ class Ladder:
         return following
 
     def _allowance(self) -> Allowance:
-        settings = self._job.settings
-        usages = [usage for each in self._run.attempts for usage in (each.usage, each.review_usage) if usage]
-        spent = sum(usage.cost_usd or 0 for usage in usages)
-        cost = None if settings.max_cost is None else settings.max_cost - spent - self._unlisted_cost()
+        settings, turn = self._job.settings, self._run.request.turn
+        cost = settings.max_cost
+        if cost is not None:
+            cost -= cost_so_far(self._run, self._standing.rung + 1) + (turn.spent_usd if turn else 0)
         return Allowance(min(settings.timeout, self._seconds_left), cost)
-
-    def _unlisted_cost(self) -> float:
-        """An attempt has no total once an unpriced model joins in, but what the priced one cost is spent."""
-        from verilane.native.journal import Journal
-
-        folders = (journal_folder(self._run.bundle.path, rung) for rung in range(self._standing.rung + 1))
-        return sum(Journal(folder).conversation.unlisted_cost for folder in folders)
 
     @property
     def _seconds_left(self) -> float:
@@ -202,3 +200,13 @@ class Ladder:
         run = self._run
         self._standing = standing.model_copy(update={"attempts": list(run.attempts), "seconds": run.seconds})
         run.store(STANDING_FILE, self._standing)
+
+
+def cost_so_far(run: Run, rungs: int) -> float:
+    """An attempt has no total once an unpriced model joins in, but what the priced one cost is spent."""
+    from verilane.native.journal import Journal
+
+    usages = [usage for each in run.attempts for usage in (each.usage, each.review_usage) if usage]
+    journals = (Journal(journal_folder(run.bundle.path, rung)) for rung in range(rungs))
+    unlisted = sum(journal.conversation.unlisted_cost for journal in journals)
+    return sum(usage.cost_usd or 0 for usage in usages) + unlisted

@@ -35,6 +35,8 @@ class Caller:
     observe: Emit = lambda event: None
     stop: anyio.CancelScope | None = None
     """Cancel this scope to end the run as `cancelled`, with its partial patch kept."""
+    deltas: bool = False
+    """Whether `observe` gets `agent.delta` as well."""
 
 
 @dataclass

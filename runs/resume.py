@@ -31,7 +31,7 @@ from verilane.workspace.intake import take_patch
 from verilane.workspace.landing import restore_base
 
 START_FILE = "state/start.patch"
-"""The work that a fork began with."""
+"""The work that a fork, or a turn of a conversation, began with."""
 
 
 async def resume_run(path: Path, caller: Caller) -> RunResult:
@@ -96,7 +96,7 @@ def _work_so_far(
     if standing.outcome:
         return _read(path / "changes.patch"), None
     failed = standing.attempts[-1].patch if standing.repair else None
-    forked = START_FILE if request.forked_at and not standing.rung else None
+    forked = START_FILE if (request.forked_at or request.turn) and not standing.rung else None
     start = _read(path / kept_as) if (kept_as := failed if standing.repair else forked) else b""
     if rung.runtime == NATIVE:
         from verilane.native.runner import recover, unfinished

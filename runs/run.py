@@ -24,6 +24,7 @@ from verilane.contracts.events import (
     RunResumed,
     RunStarted,
     SandboxReady,
+    UserMessage,
 )
 from verilane.contracts.findings import Finding, Severity, decide
 from verilane.contracts.request import Request, Rung
@@ -173,7 +174,7 @@ class Run:
         with closing(self.bundle):
             preload(*JUDGE)
             self._begin()
-            self.report([*notes, *self.base.findings])
+            self.report([*notes, *self._taints(), *self.base.findings])
             self._general = len(self.findings)
             with self.caller.stop or anyio.CancelScope() as scope:
                 try:
@@ -190,9 +191,18 @@ class Run:
             self.emit(RunResumed())
         else:
             self.emit(RunStarted(run_id=self.bundle.run_id, base_commit=self.base.commit))
+            if (turn := self.request.turn) and self.request.task:
+                self.emit(UserMessage(text=self.request.task.text, attachments=turn.attachments))
         self.bundle.write("changes.patch", self.candidate.patch)
         if self.base.commit != self.base.head:
             self.bundle.write("base.patch", base_patch(self.site.store, self.base))
+
+    def _taints(self) -> list[Finding]:
+        message = "An earlier turn was rejected as {}, and its work is still part of this patch."
+        return [
+            Finding(code="earlier_turn_rejected", severity=Severity.REVIEW, message=message.format(code))
+            for code in (self.request.turn.taints if self.request.turn else ())
+        ]
 
     async def _open_job(self) -> Job | None:
         settings, source = self.request.settings, self.site.source

@@ -52,8 +52,11 @@ def restore_base(store: Store, head: str, patch: bytes) -> Base:
 
 
 @explained
-def merge(store: Store, base: Base, candidate_tree: str, onto: Base) -> Merged:
-    """The candidate's changes on top of `onto`, file by file. A file renamed since the base conflicts."""
+def merge(store: Store, base: Base, candidate_tree: str, onto: Base, *, yielding: bool = False) -> Merged:
+    """The candidate's changes on top of `onto`, file by file. A file renamed since the base conflicts.
+
+    With `yielding` there is a tree all the same, which has `onto`'s side of each conflict.
+    """
     if onto.tree == base.tree:
         return Merged(candidate_tree, [])
     old, theirs, files = store.files(base.tree), store.files(candidate_tree), dict(store.files(onto.tree))
@@ -67,13 +70,20 @@ def merge(store: Store, base: Base, candidate_tree: str, onto: Base) -> Merged:
             files[path] = merged
         else:
             conflicts.add(path)
-    conflicts |= files.keys() & folders_of(files)
-    return (
-        Merged(None, sorted(conflicts)) if conflicts else Merged(store.write_tree(files, like=onto.tree), [])
-    )
+            sides = (old.get(path), files.get(path), theirs.get(path))
+            if yielding and (merged := _merge_file(store, *sides, "--ours")):
+                files[path] = merged
+    clashes = files.keys() & folders_of(files)
+    if (conflicts or clashes) and not yielding:
+        return Merged(None, sorted(conflicts | clashes))
+    if clashes:
+        added = files.keys() - store.files(onto.tree).keys()
+        blocked = {path for path in added if not clashes.isdisjoint([*parents(path), path])}
+        files, conflicts = {path: files[path] for path in files.keys() - blocked}, conflicts | blocked
+    return Merged(store.write_tree(files, like=onto.tree), sorted(conflicts))
 
 
-def _merge_file(store: Store, old: Entry | None, ours: Entry | None, theirs: Entry | None) -> Entry | None:
+def _merge_file(store: Store, old: Entry | None, ours: Entry | None, theirs: Entry | None, *flags: str) -> Entry | None:
     if not (old and ours and theirs) or any(side[0] not in REGULAR for side in (old, ours, theirs)):
         return None
     mode = ours[0] if theirs[0] == old[0] else theirs[0]
@@ -85,7 +95,7 @@ def _merge_file(store: Store, old: Entry | None, ours: Entry | None, theirs: Ent
     with store.scratch() as scratch:
         for oid, data in store.blobs(sides).items():
             (scratch / oid).write_bytes(data)
-        done = store.git.attempt("merge-file", "-p", *(str(scratch / oid) for oid in sides))
+        done = store.git.attempt("merge-file", "-p", *flags, *(str(scratch / oid) for oid in sides))
     return (mode, store.put("blob", done.stdout)) if done.exit_code == 0 else None
 
 
