@@ -21,7 +21,9 @@ from verilane.native.journal import Journal
 _MAX_OVERFLOWS = 4
 
 
-async def run_native(model: Model, prompt: str, turn: int, desk: Desk, allowance: Allowance, own: Sequence[Extension] = ()) -> Outcome:
+async def run_native(
+    model: Model, prompt: str, turn: int, desk: Desk, allowance: Allowance, own: Sequence[Extension] = ()
+) -> Outcome:
     """One turn: the task first, then each round of feedback. What the journal holds is never done again."""
     journal = Journal(desk.journal, desk.secrets, desk.last_event)
     if turn not in journal.conversation.outcomes:

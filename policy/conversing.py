@@ -36,7 +36,7 @@ def remembered(before: Sequence[Exchange], latest: Exchange) -> list[Exchange]:
     return kept
 
 
-def message(text: str, turn: ChatTurn | None) -> str:
+def follow_up(text: str, turn: ChatTurn | None) -> str:
     """For an agent that remembers the earlier turns."""
     return "\n\n".join([*turn.preface, f"# The user's message\n{text}"]) if turn and turn.preface else text
 
@@ -44,7 +44,7 @@ def message(text: str, turn: ChatTurn | None) -> str:
 def with_account(text: str, turn: ChatTurn | None) -> str:
     """For one that does not."""
     if not (turn and turn.before):
-        return message(text, turn)
+        return follow_up(text, turn)
     parts, last = [_ACCOUNT], 0
     for each in turn.before:
         if each.number > last + 1:

@@ -39,12 +39,21 @@ _STYLED_GIVE_UP = re.compile(r"[ \t>#]*[*_`]{0,3}GIVE_UP[*_`]{0,3}:(.*)")
 
 
 def build_prompt(
-    task: str, settings: Settings, directory: str, guides: dict[str, str], added: Sequence[str] = ()
+    task: str,
+    settings: Settings,
+    directory: str,
+    guides: dict[str, str],
+    added: Sequence[str] = (),
+    *,
+    conversing: bool = False,
 ) -> str:
-    return "\n\n".join([*briefing(settings, directory, guides).values(), *added, f"# Task\n{task}"])
+    sections = briefing(settings, directory, guides, conversing=conversing)
+    return "\n\n".join([*sections.values(), *added, f"# Task\n{task}"])
 
 
-def briefing(settings: Settings, directory: str, guides: Mapping[str, str], *, conversing: bool = False) -> dict[str, str]:
+def briefing(
+    settings: Settings, directory: str, guides: Mapping[str, str], *, conversing: bool = False
+) -> dict[str, str]:
     """All but the task, as named sections."""
     rules = []
     if directory != ".":
@@ -74,7 +83,10 @@ def build_feedback(
 
 
 def why_it_failed(
-    findings: Sequence[Finding], checks: Sequence[CheckResult], executions: Sequence[Execution], whose: str = "Your"
+    findings: Sequence[Finding],
+    checks: Sequence[CheckResult],
+    executions: Sequence[Execution],
+    whose: str = "Your",
 ) -> list[str]:
     """From the patch's own run of the checks. Of hidden tests and the canary it says nothing."""
     failed = [

@@ -44,7 +44,14 @@ class Pickup:
 
 class Ladder:
     def __init__(
-        self, run: Run, job: Job, task: Task, pickup: Pickup | None = None, *, final: Collection[str] = (), seat: Seat | None = None
+        self,
+        run: Run,
+        job: Job,
+        task: Task,
+        pickup: Pickup | None = None,
+        *,
+        final: Collection[str] = (),
+        seat: Seat | None = None,
     ) -> None:
         """`final` are the codes of more findings after which there is no repair and no next agent."""
         self._run, self._job, self._task = run, job, task

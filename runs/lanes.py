@@ -20,13 +20,16 @@ from verilane.contracts.verdicts import Failure
 from verilane.contracts.verification import Execution
 from verilane.native.desk import Allowance, Desk
 from verilane.policy.approvals import headless
+from verilane.policy.cli_questions import CliQuestions
 from verilane.policy.cli_rules import CliRules
+from verilane.policy.conversing import follow_up, with_account
 from verilane.policy.instructions import GO_ON, build_prompt, read_guides, with_earlier_attempt
 from verilane.policy.settings import load_user_config, passed_variables
 from verilane.runs.briefing import added_sections
 from verilane.runs.preload import preload
 from verilane.runs.redaction import redact_logs
 from verilane.runs.run import Run
+from verilane.runs.seat import Seat
 from verilane.runs.shelves import is_eval
 from verilane.runtimes.failures import explain
 from verilane.runtimes.registry import find_runtime
@@ -39,8 +42,9 @@ from verilane.workspace.store import Candidate
 
 
 class Lane(ABC):
-    def __init__(self, run: Run, job: Job, task: str, rung: Rung, index: int) -> None:
+    def __init__(self, run: Run, job: Job, task: str, rung: Rung, index: int, seat: Seat | None) -> None:
         self.run, self.job, self.task, self.rung, self.index = run, job, task, rung, index
+        self._seat, self._chat = seat, run.request.turn
         self.bench: Bench | None = None
         self._directory = run.request.directory
         self._guides = read_guides(job.store, job.base, self._directory)
@@ -51,9 +55,21 @@ class Lane(ABC):
 
     async def open(self, tree: str) -> Finding | None:
         """Make the copy. A resumed run gets the same path, since CLIs file their conversations by it."""
-        self.bench = await anyio.to_thread.run_sync(new_bench, self.job, "agent", tree, f"a{self.index}")
+        job, seat, name = self.job, self._seat, f"a{self.index}"
+        if seat and (kept := await seat.copy_for(job)):
+            self.bench, self.run.copy = kept, kept.place
+            return None
+        name = "" if (job.work_dir / name).exists() else name
+        self.bench = await anyio.to_thread.run_sync(new_bench, job, "agent", tree, name)
         self.run.copy = self.bench.place
-        return await self.bench.prepare()
+        try:
+            failure = await self.bench.prepare()
+            if seat and not failure:
+                seat.bench = self.bench
+            return failure
+        finally:
+            if seat and not seat.bench:
+                await self.close()
 
     async def take_turn(self, standing: Standing, allowance: Allowance, interrupted: Outcome | None) -> None:
         """Leaves the outcome and the patch with the run, however the turn ends."""
@@ -81,7 +97,20 @@ class Lane(ABC):
         return nullcontext([])
 
     def _notes(self, outcome: Outcome) -> Iterator[Finding]:
-        yield from ()
+        """A CLI may have written part of a conversation's patch, and a switch must not clear that."""
+        if self._chat and self._chat.before:
+            yield from self._forbidden_edits()
+
+    def _forbidden_edits(self) -> Iterator[Finding]:
+        return self._rules.findings(change.path for change in self.run.candidate.changes)
+
+    @property
+    def _rules(self) -> CliRules:
+        sandbox = self._copy.sandbox
+        return CliRules(self.job.settings.forbid, tree=sandbox.tree, root=sandbox.root)
+
+    def _asker(self) -> Approver | None:
+        return self._seat.approver(self.rung.runtime, self.job.secrets, self.run.emit) if self._seat else None
 
     @cached_property
     def _added(self) -> list[str]:
@@ -115,6 +144,8 @@ class Lane(ABC):
             self.run.take(self._capture())
         except (OSError, VerilaneError) as error:
             self.run.site.keep = True
+            if self._seat and self._copy.copy.overlay:
+                self._seat.bench = None  # Keeping it unmounts it.
             with suppress(OSError):
                 redact_logs(self.job.log_dir, self.job.secrets)
             cause, place = str(error).rstrip("."), self._copy.place
@@ -129,10 +160,10 @@ class Lane(ABC):
 
 
 class CliLane(Lane):
-    def __init__(self, run: Run, job: Job, task: str, rung: Rung, index: int) -> None:
-        super().__init__(run, job, task, rung, index)
+    def __init__(self, run: Run, job: Job, task: str, rung: Rung, index: int, seat: Seat | None) -> None:
+        super().__init__(run, job, task, rung, index, seat)
         self._runtime = find_runtime(rung.runtime)
-        self._refusal = ""
+        self._reason = ""
 
     def absent(self) -> Outcome | None:
         if locate(self._runtime, self.job.environ):
@@ -143,16 +174,35 @@ class CliLane(Lane):
         return Outcome(failure=Failure.NOT_INSTALLED, message=message)
 
     async def _turn(self, standing: Standing, allowance: Allowance, interrupted: Outcome | None) -> Outcome:
-        job, earlier = self.job, interrupted or standing.previous
-        prompt = build_prompt(self.task, job.settings, self._directory, self._guides, self._added)
-        if rules := self._rules():
-            prompt = f"{rules.briefing()}\n\n{prompt}"
+        earlier = interrupted or standing.previous
         if caveat := self._caveat():
             self.run.emit(AgentNotice(text=caveat))
+        if self._asker() and self._runtime.capabilities.approvals != "yes":
+            text = f"{self._runtime.name} cannot ask for permission. Only the sandbox bounds what it does."
+            self.run.emit(AgentNotice(text=text))
         if earlier and earlier.conversation_id and self._runtime.capabilities.follow_up == "yes":
-            prompt = GO_ON if interrupted else standing.feedback or GO_ON
-        else:
-            prompt, earlier = with_earlier_attempt(prompt, standing.feedback), None
+            if interrupted or standing.feedback or not self._chat:
+                prompt = GO_ON if interrupted else standing.feedback or GO_ON
+                return await self._converse(prompt, earlier, allowance)
+            outcome = await self._converse(follow_up(self.task, self._chat), earlier, allowance)
+            began = self.run.outcome and self.run.outcome.conversation_id
+            if began or outcome.failure not in (Failure.PROVIDER_ERROR, Failure.PROTOCOL_DRIFT):
+                return outcome
+            lost = f"{self._runtime.name} could not take up its conversation, so it gets an account of it."
+            self.run.emit(AgentNotice(text=f"{lost} ({outcome.message})"))
+        return await self._converse(self._first_prompt(standing.feedback), None, allowance)
+
+    def _first_prompt(self, feedback: str | None) -> str:
+        settings, task = self.job.settings, with_account(self.task, self._chat)
+        prompt = build_prompt(
+            task, settings, self._directory, self._guides, self._added, conversing=self._chat is not None
+        )
+        if settings.forbid:
+            prompt = f"{self._rules.briefing()}\n\n{prompt}"
+        return with_earlier_attempt(prompt, feedback)
+
+    async def _converse(self, prompt: str, earlier: Outcome | None, allowance: Allowance) -> Outcome:
+        job = self.job
         turn = Turn(
             prompt=prompt,
             model=self.rung.model,
@@ -160,7 +210,7 @@ class CliLane(Lane):
             pass_env=list(passed_variables(job.settings.pass_env, self.rung.runtime, job.environ)),
             resume=earlier,
             harmless_events=load_user_config().harmless_events or (),
-            approve=self._approver(rules) if rules else None,
+            approve=self._approver(),
         )
         preload("jsonschema")  # For the first event, while the CLI is starting.
         return await run_turn(
@@ -172,11 +222,6 @@ class CliLane(Lane):
             environ=job.environ,
         )
 
-    def _rules(self) -> CliRules | None:
-        """Without any, the CLI keeps its one-way command."""
-        forbid, sandbox = self.job.settings.forbid, self._copy.sandbox
-        return CliRules(forbid, tree=sandbox.tree, root=sandbox.root) if forbid else None
-
     def _caveat(self) -> str | None:
         if all(line.lstrip().startswith("modify") for line in self.job.settings.forbid):
             return None  # These are held against the patch.
@@ -185,19 +230,29 @@ class CliLane(Lane):
             "It may read files, and run commands that it deems safe, without asking."
         )
 
-    def _approver(self, rules: CliRules) -> Approver:
-        sandbox = self._copy.sandbox
+    def _approver(self) -> Approver | None:
+        """With no rule and nobody to ask, the CLI keeps its one-way command."""
+        settings, sandbox, rules = self.job.settings, self._copy.sandbox, self._rules
+        ask = self._asker() if self._runtime.capabilities.approvals == "yes" else None
+        if not (settings.forbid or ask):
+            return None
         beneath = headless(str(sandbox.root), confined=sandbox.backend.report.backend != "none")
 
         async def approve(permission: Permission) -> bool:
-            self._refusal = rules.refusal(permission) or ""
-            return not self._refusal and await beneath(permission)
+            self._reason = (rules.refusal(permission) if settings.forbid else None) or ""
+            if self._reason or ask is None:
+                return not self._reason and await beneath(permission)
+            decision = CliQuestions(settings, self.job.project.environments, rules).decide(permission)
+            allowed = await ask(permission) if decision.open else decision.allowed
+            said = f"the user {'allowed' if allowed else 'refused'} it"
+            self._reason = said if decision.open else decision.reason
+            return allowed
 
         return approve
 
     def _observe(self, event: Event) -> None:
-        if isinstance(event, ApprovalDecided) and self._refusal:
-            event = event.model_copy(update={"reason": self._refusal[:500]})
+        if isinstance(event, ApprovalDecided) and self._reason:
+            event = event.model_copy(update={"reason": self._reason[:500]})
         super()._observe(event)
 
     def _watch(self) -> AbstractAsyncContextManager[list[str]]:
@@ -205,8 +260,7 @@ class CliLane(Lane):
 
     def _notes(self, outcome: Outcome) -> Iterator[Finding]:
         runtime = self._runtime
-        if rules := self._rules():
-            yield from rules.findings(change.path for change in self.run.candidate.changes)
+        yield from self._forbidden_edits()
         if caveat := self._caveat():
             yield Finding(code="rules_partial", severity=Severity.NOTE, message=caveat)
         if outcome.failure is not Failure.NOT_INSTALLED and is_tested(runtime, outcome.version) is False:
@@ -220,6 +274,7 @@ class CliLane(Lane):
 
 class NativeLane(Lane):
     async def _turn(self, standing: Standing, allowance: Allowance, interrupted: Outcome | None) -> Outcome:
+        from verilane.native.continuing import Steering
         from verilane.native.providers import open_model
         from verilane.native.runner import run_native
 
@@ -231,6 +286,8 @@ class NativeLane(Lane):
             guides=self._guides,
             added=self._added,
             personal=not is_eval(self.run.request.group),
+            ask=self._asker(),
+            conversing=self._chat is not None,
             secrets=job.secrets,
             emit=self._observe,
             run_check=self._run_check,
@@ -238,9 +295,11 @@ class NativeLane(Lane):
             journal=journal_folder(self.run.bundle.path, self.index),
             last_event=lambda: self.run.bundle.seq,
         )
+        text = (follow_up if standing.previous else with_account)(self.task, self._chat)
+        own = [Steering(self._seat.take_steered, self.run.emit)] if self._seat else []
         name, fallback = self.rung.model or "", job.settings.fallback_model
         async with open_model(name, fallback=fallback, environ=job.environ, emit=self._observe) as model:
-            return await run_native(model, standing.feedback or self.task, standing.repair, desk, allowance)
+            return await run_native(model, standing.feedback or text, standing.repair, desk, allowance, own)
 
     def _patch(self) -> bytes:
         """A refused capture has no patch, and must not pass for a copy that is unchanged."""
@@ -258,5 +317,5 @@ def journal_folder(bundle: Path, rung: int) -> Path:
     return bundle / "state" / f"rung-{rung + 1}"
 
 
-def new_lane(run: Run, job: Job, task: str, rung: Rung, index: int) -> Lane:
-    return (NativeLane if rung.runtime == NATIVE else CliLane)(run, job, task, rung, index)
+def new_lane(run: Run, job: Job, task: str, rung: Rung, index: int, seat: Seat | None = None) -> Lane:
+    return (NativeLane if rung.runtime == NATIVE else CliLane)(run, job, task, rung, index, seat)

@@ -11,6 +11,7 @@ from verilane.contracts.events import ApprovalRequested, Emit
 from verilane.policy.secrets import Secrets
 from verilane.runs.redaction import redacted
 from verilane.verify.bench import Bench
+from verilane.verify.job import Job
 
 Answer = Literal["once", "run", "deny"]
 """`run` allows the same request, from the same runtime, until the conversation is closed."""
@@ -26,6 +27,19 @@ class Seat:
     """What the user typed during a turn, until somebody takes it."""
     _granted: set[tuple[str, ...]] = field(default_factory=set)
     _asking: anyio.Lock = field(default_factory=anyio.Lock)
+
+    async def copy_for(self, job: Job) -> Bench | None:
+        """The copy, set to work for this turn, unless the user has gained or lost an environment."""
+        if self.bench and self.bench.job.project != job.project:
+            await self.drop_copy()
+        if self.bench:
+            self.bench.job = job
+        return self.bench
+
+    async def drop_copy(self) -> None:
+        bench, self.bench = self.bench, None
+        if bench:
+            await bench.remove()
 
     def take_steered(self) -> list[str]:
         taken, self.steered = self.steered, []

@@ -83,7 +83,9 @@ def merge(store: Store, base: Base, candidate_tree: str, onto: Base, *, yielding
     return Merged(store.write_tree(files, like=onto.tree), sorted(conflicts))
 
 
-def _merge_file(store: Store, old: Entry | None, ours: Entry | None, theirs: Entry | None, *flags: str) -> Entry | None:
+def _merge_file(
+    store: Store, old: Entry | None, ours: Entry | None, theirs: Entry | None, *flags: str
+) -> Entry | None:
     if not (old and ours and theirs) or any(side[0] not in REGULAR for side in (old, ours, theirs)):
         return None
     mode = ours[0] if theirs[0] == old[0] else theirs[0]

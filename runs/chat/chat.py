@@ -86,7 +86,7 @@ async def open_chat(
             yield chat
         finally:
             if not site.keep:
-                await files.drop_copy()
+                await seat.drop_copy()
 
 
 class Chat:
@@ -215,10 +215,12 @@ class Chat:
         self._moves.append(await files.catch_up())
         settings, notes = self._settle(self.rung)
         if settings.max_cost is not None and self._spent >= settings.max_cost:
-            message = f"This conversation has cost ${self._spent:.4f}, of ${settings.max_cost:g} (--max-cost)."
+            message = (
+                f"This conversation has cost ${self._spent:.4f}, of ${settings.max_cost:g} (--max-cost)."
+            )
             raise UsageError("budget_spent", f"{message} Continue it with a new budget.")
         if _differ(settings, self._settings, _IN_THE_COPY):
-            await files.drop_copy()
+            await self._seat.drop_copy()
         if had_copy and not self._seat.bench:
             self._news.append(conversing.NEW_COPY)
         self._settings = settings
@@ -266,7 +268,9 @@ class Chat:
             if before.memory:
                 continue_in(journal_folder(run.bundle.path, 0), before.memory, work.patch)
                 previous = Outcome()
-            elif not (self._diverged or _differ(run.request.settings, before.request.settings, _IN_THE_BRIEFING)):
+            elif not (
+                self._diverged or _differ(run.request.settings, before.request.settings, _IN_THE_BRIEFING)
+            ):
                 previous = before.conversation
         standing = Standing(previous=previous)
         run.bundle.write(START_FILE, work.patch)

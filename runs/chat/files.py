@@ -46,11 +46,6 @@ class Files:
                 await self._move_copy(self._seat.bench, old_base, old_tree, moved)
         return moved
 
-    async def drop_copy(self) -> None:
-        bench, self._seat.bench = self._seat.bench, None
-        if bench:
-            await bench.remove()
-
     def _rebase(self) -> Moved:
         site, store = self._site, self._store
         settle_source(site.source)
@@ -84,7 +79,7 @@ class Files:
 
     async def _move_copy(self, bench: Bench, old_base: Base, old_tree: str, moved: Moved) -> None:
         if any(path.rpartition("/")[2] == ".gitattributes" for path in moved.paths):
-            await self.drop_copy()  # Its files were written under other rules.
+            await self._seat.drop_copy()  # Its files were written under other rules.
             return
         self._seat.bench, bench.tree = None, old_tree
         try:

@@ -58,7 +58,7 @@ def read_past(path: Path, secrets: Secrets) -> Past:
     rung, turn = request.task.rungs[: standing.rung + 1][-1], request.turn
     events = load_log(path).events
     starts = (at for at, each in enumerate(events) if isinstance(each, ev.AttemptStarted) and not each.repair)
-    own = events[max(starts, default=0) :]
+    own = [each for each in events[max(starts, default=0) :] if not ev.speaker(each)]
     said = [each.text for each in events if isinstance(each, ev.UserMessage)][1 if turn else 0 :]
     exchange = Exchange(
         number=turn.number if turn else 1,

@@ -38,7 +38,9 @@ def open_past(path: Path, secrets: Secrets) -> Past:
     if request.task is None:
         raise UsageError("not_resumable", f"Run {path.name} had no agent, so there is nobody to talk to.")
     if request.group and (state_dir() / "evals" / request.group).is_dir():
-        message = f"Run {path.name} is an eval's trial, whose base is not your work. `verilane fork` takes it."
+        message = (
+            f"Run {path.name} is an eval's trial, whose base is not your work. `verilane fork` takes it."
+        )
         raise UsageError("not_resumable", message)
     if not (path / "result.json").exists():
         if not has_begun(path, request):
