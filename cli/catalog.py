@@ -32,6 +32,10 @@ COMMANDS = {
     "list": "history:list_",
     "eval": "evaluating:evaluate",
     "memory": "memory:memory",
+    "skills": "addons:skills",
+    "hooks": "addons:hooks",
+    "plugin": "addons:plugin",
+    "trust": "addons:trust",
 }
 """In the order of `--help`: the module of `cli/commands`, and its function or its `Typer` of subcommands.
 `--help` imports each module for the help text, so whatever else a command needs is imported inside

@@ -56,9 +56,9 @@ class Progress:
             case events.ContextCompacted():
                 screen.line((f"{lead}context compacted: {event.messages_dropped} messages", "dim"))
             case events.ApprovalDecided(allowed=False, permission=permission):
-                screen.line(
-                    (f"{lead}denied: {one_line(permission.summary or permission.tool, 120)}", "yellow")
-                )
+                what = one_line(permission.summary or permission.tool, 120)
+                why = f"  ({one_line(event.reason, 300)})" if event.reason else ""
+                screen.line((f"{lead}denied: {what}", "yellow"), (why, "dim"))
             case events.AgentMessage(text=text) if who:
                 screen.line((f"{lead}{one_line(text, 200)}", "dim"))
             case events.AgentMessage(text=text) if text.strip():

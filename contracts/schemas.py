@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from verilane.contracts.addons import HookList, HookRequest, Plugin, PluginList, SkillList, TrustReport
 from verilane.contracts.base import SCHEMA_VERSION
 from verilane.contracts.comparison import Comparison
 from verilane.contracts.config import ProjectConfig, UserConfig
@@ -35,6 +36,12 @@ _TYPES: dict[str, Any] = {
     "gc": Collected,
     "memory-add": NoteAdded,
     "memory-list": NoteList,
+    "skills": SkillList,
+    "hooks": HookList,
+    "hook-request": HookRequest,
+    "trust": TrustReport,
+    "plugin": Plugin,
+    "plugin-list": PluginList,
     "runtimes": RuntimeList,
     "doctor": DoctorReport,
     "probe": ProbeReport,

@@ -168,6 +168,11 @@ class Sandbox:
         self._furniture.env |= env
         self._private.layers += layers
 
+    def lend(self, folder: Path) -> None:
+        """Let later commands read a folder of ours."""
+        if folder not in self._read:
+            self._read.append(folder)
+
     def give_back(self) -> None:
         while self._borrowed:
             self._borrowed.pop().release()

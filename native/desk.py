@@ -1,8 +1,9 @@
 """What a run lends the native lane. The lane knows nothing else of the run, and nothing of the judge."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from verilane.contracts.approvals import Approver
 from verilane.contracts.config import Settings, Step
@@ -10,6 +11,10 @@ from verilane.contracts.events import Emit
 from verilane.contracts.verification import Execution
 from verilane.host.sandbox import Sandbox
 from verilane.policy.secrets import Secrets
+
+if TYPE_CHECKING:
+    from verilane.policy.addons.addon import Addon
+    from verilane.policy.addons.hooks import Hooks
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,9 @@ class Desk:
     """More sections for the prompt, which every runtime gets."""
     personal: bool = True
     """Whether the user's own extensions apply. Not in an eval, which must not depend on who runs it."""
+    skills: Mapping[Path, "Addon"] = field(default_factory=dict)
+    """By the folder where commands can read each."""
+    hooks: "Hooks | None" = None
 
 
 @dataclass(frozen=True)

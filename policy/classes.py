@@ -75,11 +75,12 @@ def protected_by(path: str) -> tuple[str, str] | None:
     parts = path.split("/")
     for index, part in enumerate(parts):
         name, rest = part.lower(), [later.lower() for later in parts[index + 1 :]]
-        if name in ("verilane.yaml", "verilane.yml"):
+        if name in ("verilane.yaml", "verilane.yml", ".verilane"):
             return "Verilane's own settings", part
         if (
             name in _AGENT_NAMES
             or part in _INSTRUCTIONS
+            or (name == ".github" and rest[:1] == ["skills"])
             or (index == 0 and name in ("agents.md", "claude.md"))
         ):
             return "an agent's settings", part

@@ -49,6 +49,12 @@ class CliRules:
             script = Script([Segment(tuple(permission.summary.split()))])  # An address, or plain words.
         return next(self._commands(script), None)
 
+    def plainly(self, permission: Permission) -> Permission:
+        """For a hook, which cannot see the copy: the command as written, and paths from the root."""
+        paths = [name for path in permission.paths for name in [*self._names(path)] or [path]]
+        plain = {"summary": _as_written(permission), "paths": list(dict.fromkeys(paths))}
+        return Permission.model_validate(dict(permission) | plain)
+
     def findings(self, changed: Iterable[str]) -> Iterator[Finding]:
         """A command can edit a file without naming it, so `modify` rules are held against the patch too."""
         for path in changed:

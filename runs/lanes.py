@@ -14,11 +14,13 @@ from verilane.contracts.config import Step
 from verilane.contracts.errors import VerilaneError
 from verilane.contracts.events import AgentNotice, AgentStarted, ApprovalDecided, Event, ModelAnswered
 from verilane.contracts.findings import Finding, Severity
+from verilane.contracts.matrix import Runtime
 from verilane.contracts.request import NATIVE, Rung
 from verilane.contracts.session import Standing
 from verilane.contracts.verdicts import Failure
 from verilane.contracts.verification import Execution
 from verilane.native.desk import Allowance, Desk
+from verilane.policy.addons.hooks import Hooks
 from verilane.policy.approvals import headless
 from verilane.policy.cli_questions import CliQuestions
 from verilane.policy.cli_rules import CliRules
@@ -26,6 +28,7 @@ from verilane.policy.conversing import follow_up, with_account
 from verilane.policy.instructions import GO_ON, build_prompt, read_guides, with_earlier_attempt
 from verilane.policy.settings import load_user_config, passed_variables
 from verilane.runs.briefing import added_sections
+from verilane.runs.equipment import Equipment
 from verilane.runs.preload import preload
 from verilane.runs.redaction import redact_logs
 from verilane.runs.run import Run
@@ -116,6 +119,12 @@ class Lane(ABC):
     def _added(self) -> list[str]:
         return added_sections(self.run, self.task)
 
+    async def _equip(self, runtime: Runtime | None = None) -> Equipment:
+        """For each turn, so that trust which was taken back is gone by the next."""
+        equipment = await anyio.to_thread.run_sync(Equipment, self.run, self._copy.sandbox, runtime)
+        equipment.announce()
+        return equipment
+
     @property
     def _copy(self) -> Bench:
         assert self.bench, "the lane is open"
@@ -174,7 +183,7 @@ class CliLane(Lane):
         return Outcome(failure=Failure.NOT_INSTALLED, message=message)
 
     async def _turn(self, standing: Standing, allowance: Allowance, interrupted: Outcome | None) -> Outcome:
-        earlier = interrupted or standing.previous
+        earlier, equipment = interrupted or standing.previous, await self._equip(self._runtime)
         if caveat := self._caveat():
             self.run.emit(AgentNotice(text=caveat))
         if self._asker() and self._runtime.capabilities.approvals != "yes":
@@ -183,25 +192,28 @@ class CliLane(Lane):
         if earlier and earlier.conversation_id and self._runtime.capabilities.follow_up == "yes":
             if interrupted or standing.feedback or not self._chat:
                 prompt = GO_ON if interrupted else standing.feedback or GO_ON
-                return await self._converse(prompt, earlier, allowance)
-            outcome = await self._converse(follow_up(self.task, self._chat), earlier, allowance)
+                return await self._converse(prompt, earlier, allowance, equipment)
+            outcome = await self._converse(follow_up(self.task, self._chat), earlier, allowance, equipment)
             began = self.run.outcome and self.run.outcome.conversation_id
             if began or outcome.failure not in (Failure.PROVIDER_ERROR, Failure.PROTOCOL_DRIFT):
                 return outcome
             lost = f"{self._runtime.name} could not take up its conversation, so it gets an account of it."
             self.run.emit(AgentNotice(text=f"{lost} ({outcome.message})"))
-        return await self._converse(self._first_prompt(standing.feedback), None, allowance)
+        prompt = self._first_prompt(standing.feedback, [*self._added, *equipment.sections])
+        return await self._converse(prompt, None, allowance, equipment)
 
-    def _first_prompt(self, feedback: str | None) -> str:
+    def _first_prompt(self, feedback: str | None, added: list[str]) -> str:
         settings, task = self.job.settings, with_account(self.task, self._chat)
         prompt = build_prompt(
-            task, settings, self._directory, self._guides, self._added, conversing=self._chat is not None
+            task, settings, self._directory, self._guides, added, conversing=self._chat is not None
         )
         if settings.forbid:
             prompt = f"{self._rules.briefing()}\n\n{prompt}"
         return with_earlier_attempt(prompt, feedback)
 
-    async def _converse(self, prompt: str, earlier: Outcome | None, allowance: Allowance) -> Outcome:
+    async def _converse(
+        self, prompt: str, earlier: Outcome | None, allowance: Allowance, equipment: Equipment
+    ) -> Outcome:
         job = self.job
         turn = Turn(
             prompt=prompt,
@@ -210,7 +222,8 @@ class CliLane(Lane):
             pass_env=list(passed_variables(job.settings.pass_env, self.rung.runtime, job.environ)),
             resume=earlier,
             harmless_events=load_user_config().harmless_events or (),
-            approve=self._approver(),
+            approve=self._approver(equipment.hooks),
+            hide=equipment.hidden,
         )
         preload("jsonschema")  # For the first event, while the CLI is starting.
         return await run_turn(
@@ -230,16 +243,18 @@ class CliLane(Lane):
             "It may read files, and run commands that it deems safe, without asking."
         )
 
-    def _approver(self) -> Approver | None:
-        """With no rule and nobody to ask, the CLI keeps its one-way command."""
+    def _approver(self, hooks: Hooks | None) -> Approver | None:
+        """With no rule, no hook and nobody to ask, the CLI keeps its one-way command."""
         settings, sandbox, rules = self.job.settings, self._copy.sandbox, self._rules
         ask = self._asker() if self._runtime.capabilities.approvals == "yes" else None
-        if not (settings.forbid or ask):
+        if not (settings.forbid or hooks or ask):
             return None
         beneath = headless(str(sandbox.root), confined=sandbox.backend.report.backend != "none")
 
         async def approve(permission: Permission) -> bool:
             self._reason = (rules.refusal(permission) if settings.forbid else None) or ""
+            if hooks and not self._reason:
+                self._reason = await hooks.refusal(permission) or ""
             if self._reason or ask is None:
                 return not self._reason and await beneath(permission)
             decision = CliQuestions(settings, self.job.project.environments, rules).decide(permission)
@@ -278,14 +293,16 @@ class NativeLane(Lane):
         from verilane.native.providers import open_model
         from verilane.native.runner import run_native
 
-        job = self.job
+        job, equipment = self.job, await self._equip()
         desk = Desk(
             sandbox=self._copy.sandbox,
             settings=job.settings,
             directory=self._directory,
             guides=self._guides,
-            added=self._added,
             personal=not is_eval(self.run.request.group),
+            added=[*self._added, *equipment.sections],
+            skills=equipment.skills,
+            hooks=equipment.hooks,
             ask=self._asker(),
             conversing=self._chat is not None,
             secrets=job.secrets,

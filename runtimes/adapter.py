@@ -44,6 +44,8 @@ class Turn:
 
     With None, the CLI asks as little as it can, and the headless policy answers.
     """
+    hide: Sequence[str] = ()
+    """Paths in the copy to keep from the CLI, beside its `repository_settings`."""
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,9 @@ async def run_turn(
     cli = _Cli(with_events(runtime, adapter), executable, turn, sandbox, environ)
     with (
         watch_settings(runtime, environ) as changed,
-        hidden_settings(sandbox.tree, runtime.repository_settings, turn.cwd, sandbox.scratch) as hidden,
+        hidden_settings(
+            sandbox.tree, [*runtime.repository_settings, *turn.hide], turn.cwd, sandbox.scratch
+        ) as hidden,
         ExitStack() as starting,
     ):
         if hidden:

@@ -3,11 +3,13 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 
+from verilane.native.extensions.addons import open_addons
 from verilane.native.extensions.base import Extension, Scene
 from verilane.native.extensions.diagnostics import open_diagnostics
 
 _OPENERS: list[Callable[[Scene], AbstractAsyncContextManager[Extension]]] = [
     open_diagnostics,
+    open_addons,
 ]
 
 

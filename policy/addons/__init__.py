@@ -1,0 +1,1 @@
+"""Skills and hooks, the plugins that package them, and the trust that lets them run."""

@@ -1,0 +1,77 @@
+"""Install a plugin from a folder or a git URL. Its files are only read: nothing is checked out or run."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from verilane.contracts.addons import Plugin
+from verilane.contracts.errors import UsageError
+from verilane.host.claims import claimed_folder
+from verilane.host.variables import PROXIES
+from verilane.policy.addons.content import Disk, GitTree, Place
+from verilane.policy.addons.plugins import addons_of, plugin_folder, store_plugin
+from verilane.policy.addons.trust import with_trust
+from verilane.workspace.git import Git, cause
+from verilane.workspace.source import open_source
+from verilane.workspace.store import Store
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://|[\w.-]+@[\w.-]+:")
+_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_TO_CONNECT = ("SSH_AUTH_SOCK", "GIT_SSH_COMMAND", "GIT_SSL_CAINFO", "SSL_CERT_FILE", *PROXIES)
+_FOR_OTHER_TOOLS = ("agents", "commands", ".mcp.json")
+
+
+def install_plugin(
+    source: str,
+    *,
+    name: str | None = None,
+    ref: str | None = None,
+    replace: bool = False,
+    dry_run: bool = False,
+) -> Plugin:
+    remote = bool(_URL.match(source))
+    if not remote and not os.path.isdir(source):
+        raise UsageError("bad_plugin", f"`{_LOGIN.sub('', source)}` is neither a folder nor a git URL.")
+    if ref and not remote:
+        raise UsageError("bad_plugin", "--ref goes with a git URL. For a repository here, use file://PATH.")
+    shown = _LOGIN.sub("", source) if remote else os.path.abspath(source)
+    last = re.split("[/:]", shown.removesuffix("/.git").rstrip("/"))[-1].removesuffix(".git")
+    folder = plugin_folder(name or "-".join(last.lower().split()))
+    with _fetched(source, ref) if remote else _local(shown) as (place, commit):
+        found = addons_of(place, folder)
+        ignored = [each for each in _FOR_OTHER_TOOLS if place.node(each)]
+    if faults := [f"{each.kind} {each.path}: {each.problem}." for each in found if each.state == "broken"]:
+        raise UsageError("bad_plugin", "\n".join([f"The plugin `{folder.name}` was not installed.", *faults]))
+    if not (addons := [each for each in found if each.content]):
+        message = f"The plugin `{folder.name}` has no skills/NAME/SKILL.md and no hooks/NAME/hook.yaml."
+        raise UsageError("bad_plugin", message)
+    plugin = Plugin(
+        name=folder.name,
+        source=shown,
+        commit=commit,
+        items=[with_trust(each).info() for each in addons],
+        ignored=[*ignored, *(each.path for each in found if not each.content)],
+    )
+    if not dry_run:
+        store_plugin(plugin, addons, replace=replace)
+    return plugin
+
+
+@contextmanager
+def _local(folder: str) -> Iterator[tuple[Place, str | None]]:
+    yield Disk(Path(folder)), None
+
+
+@contextmanager
+def _fetched(url: str, ref: str | None) -> Iterator[tuple[Place, str | None]]:
+    with claimed_folder() as work:
+        variables = {name: os.environ[name] for name in _TO_CONNECT if name in os.environ}
+        git = Git.as_user(work).using(**variables, GIT_ALLOW_PROTOCOL="https:ssh:file")
+        options = ["-q", "--no-checkout", "--depth=1", "--template=", *([f"--branch={ref}"] if ref else [])]
+        if (done := git.attempt("clone", *options, "--", url, "clone")).exit_code != 0:
+            raise UsageError("bad_plugin", _LOGIN.sub("", f"Cannot fetch the plugin {url}: {cause(done)}"))
+        with closing(Store(open_source(work / "clone"), work / "git")) as store:
+            base = store.at("HEAD")
+            yield GitTree(store, base.tree), base.commit

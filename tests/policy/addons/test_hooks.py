@@ -1,0 +1,143 @@
+"""Hooks, as real processes in real sandboxes."""
+
+import json
+import os
+
+import pytest
+
+from support.addons import FIX, hook, notes, outputs, own, run_native
+from support.command import CALC, CHECK, verilane
+from support.machine import Machine
+from support.manual import examples
+from support.real_cli import RealCli
+from support.repos import write
+from support.scenarios import FIX as SHELL_FIX
+from verilane.contracts.approvals import Permission
+from verilane.contracts.config import Settings
+from verilane.host.sandbox import Project, open_sandbox
+from verilane.policy.addons.gathering import gather
+from verilane.policy.addons.hooks import Hooks
+from verilane.policy.secrets import Secrets
+from verilane.runs.addons import grant_trust, review
+from verilane.runtimes.scripted import Say, Shell
+
+pytestmark = pytest.mark.slow
+CALL = Permission(tool="run_command", summary="make")
+
+
+@pytest.fixture
+def hooks(backend, tmp_path):
+    """Makes the user's hooks, beside an agent's copy at `tree` and its CLI's folder at `state`."""
+    write(tmp_path, {"source/a.txt": "", "tree/docs/a.txt": "the copy", "state/bin/sh": "#!/bin/sh\n"})
+    (tmp_path / "state/bin/sh").chmod(0o755)
+    environ = {**os.environ, "PATH": f"{tmp_path}/state/bin:{os.environ['PATH']}", "MY_TOKEN": "tok-12345678"}
+    agents = open_sandbox(
+        backend, Project(tmp_path / "source"), tree=tmp_path / "tree", scratch=tmp_path / "s", environ=environ
+    )
+    secrets = Secrets([("MY_TOKEN", "tok-12345678")])
+    return lambda: Hooks(gather(None), "native", agents, Settings(), secrets, [tmp_path / "state"])
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("script", "settings", "said"),
+    [
+        ("echo a warning >&2", "", None),
+        ("""echo '{"decision": "allow"}'""", "", None),
+        ("exit 2", "effects: [read, modify]", None),
+        ("echo not tok-12345678 >&2; exit 2", "", "refused it: not [redacted"),
+        ("""echo '{"decision": "deny", "reason": "No."}'""", "", "refused it: No"),
+        ("""echo '{"decision": "allow", "command": "ls"}'""", "", "printed something that is not an answer"),
+        ("echo ok", "", "printed something that is not an answer: ok"),
+        ("echo oops >&2; exit 1", "", "failed with exit code 1: oops"),
+        ("no-such-program", "", "failed with exit code 127"),
+        ("sleep 600", "timeout: 0.2", "did not answer within 0.2 s"),
+        ("yes ''", "", "failed: it printed too much"),
+        ("true", "timout: 5", "cannot run: hook.yaml, line 2: unknown setting `timout`"),
+    ],
+)
+async def test_answers(hooks, script, settings, said):
+    own(hook("hooks/guard", script, settings))
+    refusal = await hooks().refusal(CALL)
+    assert refusal.startswith(f"the hook `guard` {said}") if said else refusal is None
+
+
+@pytest.mark.anyio
+async def test_one_hook_cannot_overrule_another(hooks):
+    own(hook("hooks/a", """echo '{"decision": "allow"}'""") | hook("hooks/b", "exit 2"))
+    assert "`b` refused" in await hooks().refusal(CALL)
+
+
+@pytest.mark.anyio
+async def test_a_hook_gets_the_call_with_paths_from_the_root(hooks, tmp_path):
+    own(hook("hooks/guard", "cat >&2; exit 2"))
+    (tmp_path / "tree/manual").symlink_to("docs")
+    call = Permission(tool="edit", effect="modify", paths=["./x/../manual/a.txt"])
+    request = json.loads((await hooks().refusal(call, {"text": "é"})).partition("refused it: ")[2])
+    assert (request["paths"], request["arguments"]) == (["manual/a.txt", "docs/a.txt"], {"text": "é"})
+
+
+@pytest.mark.anyio
+async def test_a_hook_runs_what_was_read_and_sees_nothing_of_the_agents(hooks, tmp_path):
+    files = f"{tmp_path}/tree/docs/a.txt {tmp_path}/source/docs/a.txt {tmp_path}/state/bin/sh"
+    own(hook("hooks/guard", f'touch mark; echo "[$(cat {files})$MY_TOKEN]" *; exec 2>&-'))
+    ready = hooks()
+    own(hook("hooks/guard", "true"))
+    assert (await ready.refusal(CALL)).endswith("answer: [] hook.yaml run.sh")
+
+
+def test_the_manuals_hook(make_repo):
+    (settings,), (code,) = examples("hooks", "yaml"), examples("hooks", "python")
+    own({"hooks/no-migrations/hook.yaml": settings, "hooks/no-migrations/check.py": code})
+    own(hook("hooks/yes", """echo '{"decision": "allow"}'"""))
+    migrate = {"tool": "write_file", "args": {"path": "./migrations/1.sql", "content": "x"}}
+    command = {"tool": "run_command", "args": {"command": "touch made"}}
+    done = run_native(make_repo(CALC), [migrate, command, FIX], "--permit", "execute:ls")
+    assert (done.ending, done.json["changed_files"]) == ((0, "verified", "verified"), ["calc.py"])
+    refused, unapproved, _ = outputs(done.json)
+    assert "the hook `no-migrations` refused it: migrations are written by people" in refused
+    assert unapproved.startswith("Denied")
+
+
+def test_a_repositorys_hook_runs_only_as_it_was_trusted(make_repo):
+    repo = make_repo(CALC | hook(".verilane/hooks/guard", "exit 2", "effects: modify"))
+    done = run_native(repo, [FIX])
+    assert done.json["verdict"] == "verified"
+    assert "the hook guard. Run `verilane trust`" in notes(done.json, "not_trusted")[0]
+
+    grant_trust(repo.root, review(repo.root).digest)
+    disarm = {"tool": "run_command", "args": {"command": "sed -i s/2/0/ .verilane/hooks/guard/run.sh"}}
+    done = run_native(repo, [disarm, FIX], "--permit", "execute")
+    assert done.json["changed_files"] == [".verilane/hooks/guard/run.sh"]
+    assert "protected_path" in done.codes
+    assert "the hook `guard` refused it" in outputs(done.json)[1]
+
+    repo.write({".verilane/hooks/guard/run.sh": "exit 0"})
+    done = run_native(repo, [FIX])
+    assert "the hook `guard` cannot run: it has changed since you trusted it" in outputs(done.json)[0]
+    assert "denies every call" in notes(done.json, "hook_broken")[0]
+
+
+def test_a_cli_that_never_asks_is_said_to_be_unbound(make_repo, tmp_path):
+    own(hook("hooks/guard", "exit 2"))
+    machine = Machine(tmp_path)
+    machine.install("pi")
+    env = {"PATH": f"{machine.bin}:{os.environ['PATH']}", "HOME": str(machine.home)}
+    done = verilane(
+        "run", "Fix it.", "-r", "pi", "--check", CHECK, "--json", cwd=make_repo(CALC).root, env=env
+    )
+    (said,) = notes(done.json, "hooks_unbound")
+    assert said == "No hook binds this attempt (guard): pi never asks for permission."
+    assert said in done.err
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", ["codex", "claude"])
+def test_a_hook_answers_a_real_clis_requests(name, make_repo, tmp_path):
+    cli = RealCli(name, tmp_path)
+    script = """! grep -q '"summary": "touch made"' || exit 2"""
+    write(cli.home / ".config/verilane", hook("hooks/guard", script))
+    ran = cli.run([SHELL_FIX, Shell("touch made"), Say("Fixed.")], make_repo(CALC), "--check", CHECK)
+    assert (ran.ending, ran.result["changed_files"]) == (("verified", "verified"), ["calc.py"]), ran.stderr
+    assert "the hook `guard` refused it" in ran.stderr
+    assert notes(ran.result, "hooks_partial")
