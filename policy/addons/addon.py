@@ -116,7 +116,10 @@ def _search(place: Place, addon: Addon, depth: int) -> Iterator[Addon]:
         if node is None or node.kind == "file":
             return
         names = [name for name in place.names(real) if not name.startswith(".") and name != "__pycache__"]
-        if depth and (addon.kind == "hook" or SKILL_FILE.lower() in map(str.lower, names)):
+        is_skill = addon.kind == "skill" and SKILL_FILE.lower() in map(str.lower, names)
+        if is_skill and not depth:
+            yield addon.failing(f"its {SKILL_FILE} belongs in a folder of its own, named for the skill")
+        if depth and (addon.kind == "hook" or is_skill):
             addon = replace(addon, path=real) if addon.in_repository else addon
             addon = replace(addon, content=place.read(real))
             yield _parsed(addon)

@@ -89,7 +89,9 @@ class Place(ABC):
             if part == ".." and not here:
                 raise broken(f"{path} is a link that leads outside")
             step = posixpath.dirname(here) if part == ".." else posixpath.join(here, part)
-            if not ((node := self.node(step)) and node.kind == "link"):
+            if (node := self.node(step)) and node.kind == "other":
+                raise broken(f"{step} is a submodule or a special file")
+            if not (node and node.kind == "link"):
                 here = step
                 continue
             if (links := links + 1) > _MAX_LINKS or node.size > 4096:

@@ -72,6 +72,9 @@ def _fetched(url: str, ref: str | None) -> Iterator[tuple[Place, str | None]]:
         options = ["-q", "--no-checkout", "--depth=1", "--template=", *([f"--branch={ref}"] if ref else [])]
         if (done := git.attempt("clone", *options, "--", url, "clone")).exit_code != 0:
             raise UsageError("bad_plugin", _LOGIN.sub("", f"Cannot fetch the plugin {url}: {cause(done)}"))
+        if git.attempt("-C", "clone", "rev-parse", "--verify", "-q", "HEAD").exit_code:
+            message = f"The plugin {url} has no commit on its default branch. Name a branch with --ref."
+            raise UsageError("bad_plugin", _LOGIN.sub("", message))
         with closing(Store(open_source(work / "clone"), work / "git")) as store:
             base = store.at("HEAD")
             yield GitTree(store, base.tree), base.commit

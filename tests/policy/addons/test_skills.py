@@ -91,6 +91,15 @@ def test_links_in_a_repository_stay_inside_it(make_repo, tmp_path):
     assert [each.place for each in survey(repo.root) if each.content] == [".agents/skills/a", "lib/b"]
 
 
+def test_skills_that_a_cli_could_find_and_we_cannot_read_are_named(make_repo):
+    repo = make_repo({".claude/skills/SKILL.md": skill("loose")})
+    (repo.root / ".agents").mkdir()
+    repo.git("update-index", "--add", "--cacheinfo", f"160000,{repo.git('rev-parse', 'HEAD')},.agents")
+    inner, loose = survey(repo.root)
+    assert inner.problem == ".agents is a submodule or a special file"
+    assert "a folder of its own" in loose.problem
+
+
 def test_a_repositorys_skill_takes_a_name_only_once_it_is_trusted(make_repo):
     own({"skills/a/SKILL.md": skill("a")})
     root = make_repo({".github/skills/a/SKILL.md": skill("a")}).root
