@@ -35,7 +35,9 @@ def missing_hooks(found: Sequence[Addon], origin: Origin, scope: str) -> list[Ad
     paths = {str(each.get("path")) for each in records if each.get("kind") == "hook"}
     gone = paths - {each.path for each in found if each.kind == "hook"}
     names = {path: path.rpartition("/")[2] for path in sorted(gone)}
-    problem = "you trusted it, and it is missing. Put it back, or run `verilane trust revoke {}`"
+    problem = (
+        "you trusted it, and it is missing. Start from files that have it, or run `verilane trust revoke {}`"
+    )
     return [
         Addon("hook", name, origin, scope, path, "broken", problem.format(name))
         for path, name in names.items()

@@ -5,7 +5,8 @@ import os
 
 import pytest
 
-from support.addons import FIX, hook, notes, outputs, own, run_native
+from support import chats
+from support.addons import FIX, hook, notes, outputs, own, run_native, skill
 from support.command import CALC, CHECK, verilane
 from support.machine import Machine
 from support.manual import examples
@@ -18,7 +19,8 @@ from verilane.host.sandbox import Project, open_sandbox
 from verilane.policy.addons.gathering import gather
 from verilane.policy.addons.hooks import Hooks
 from verilane.policy.secrets import Secrets
-from verilane.runs.addons import grant_trust, review
+from verilane.runs.addons import grant_trust, review, revoke_trust
+from verilane.runs.bundle import runs_dir
 from verilane.runtimes.scripted import Say, Shell
 
 pytestmark = pytest.mark.slow
@@ -116,6 +118,34 @@ def test_a_repositorys_hook_runs_only_as_it_was_trusted(make_repo):
     done = run_native(repo, [FIX])
     assert "the hook `guard` cannot run: it has changed since you trusted it" in outputs(done.json)[0]
     assert "denies every call" in notes(done.json, "hook_broken")[0]
+
+
+@pytest.mark.anyio
+async def test_a_hook_comes_before_the_user_and_is_gone_a_turn_after_it_is_revoked(make_repo, tmp_path):
+    repo, asked = make_repo(CALC | hook(".verilane/hooks/guard", "exit 2")), []
+    grant_trust(repo.root, review(repo.root).digest)
+
+    async def ask(permission):
+        asked.append(permission.summary)
+        return "once"
+
+    steps = [chats.command("touch first"), chats.DONE, chats.command("touch second"), chats.DONE]
+    async with chats.talking(repo, chats.scripted(tmp_path, *steps), ask=ask, repair=0) as chat:
+        await chat.send("Go.")
+        revoke_trust(repo.root, None)
+        result = await chat.send("Again.")
+    assert (asked, result.changed_files) == (["touch second"], ["second"])
+
+
+def test_an_eval_keeps_the_users_hooks_and_has_no_skills(tmp_path):
+    own(hook("hooks/guard", "exit 2", "effects: modify") | {"skills/a/SKILL.md": skill("a")})
+    task = {"id": "add", "prompt": "Fix add.", "files": CALC, "checks": [CHECK]}
+    write(tmp_path, {"suite.yaml": json.dumps({"tasks": [task]})})
+    runtime = chats.scripted(tmp_path, {"tool": "read_skill", "args": {"skill": "a"}}, FIX, chats.DONE)
+    verilane("eval", "suite.yaml", "-r", runtime, cwd=tmp_path)
+    ((unknown, refused),) = filter(None, (outputs({"run_dir": path}) for path in runs_dir().glob("*/")))
+    assert "The body" not in unknown
+    assert "`guard` refused" in refused
 
 
 def test_a_cli_that_never_asks_is_said_to_be_unbound(make_repo, tmp_path):
