@@ -29,6 +29,7 @@ COMMANDS = {
     "runtimes": "machine:runtimes",
     "doctor": "machine:doctor",
     "login": "machine:login",
+    "servers": "servers:servers",
     "list": "history:list_",
     "eval": "evaluating:evaluate",
     "memory": "memory:memory",

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, StringConstraints
 
 from verilane.contracts.base import Record, Strict, Text
 from verilane.contracts.language_servers import LanguageServer
+from verilane.contracts.mcp import McpServer, ServerName
 from verilane.contracts.own_runtimes import OwnRuntime
 from verilane.contracts.providers import ProviderRow
 from verilane.contracts.resources import Size
@@ -69,6 +70,7 @@ class UserConfig(Options):
 
     harmless_events: Lines | None = None
     runtimes: dict[str, OwnRuntime] | None = None
+    mcp_servers: dict[ServerName, McpServer] | None = None
     providers: dict[str, ProviderRow] | None = None
     models: dict[str, _Line] | None = None
     language_servers: dict[str, LanguageServer] | None = None
@@ -107,6 +109,8 @@ class Settings(Record):
     check_env: list[Text] = []
     pass_env: list[Text] = []
     permit: list[Text] = []
+    user_permit: list[Text] = []
+    """Those of `permit` that are not the repository's. Only they can permit an MCP server's tools."""
     forbid: list[Text] = []
     repair: int = 1
     max_seconds: float | None = None

@@ -12,6 +12,7 @@ from verilane.contracts.evaluation import Evaluation
 from verilane.contracts.events import Event
 from verilane.contracts.health import DoctorReport, ProbeReport, RuntimeList
 from verilane.contracts.history import Collected, Rechecked, Replayed, RunList, UsageReport
+from verilane.contracts.mcp_report import ServerList
 from verilane.contracts.memory import NoteAdded, NoteList
 from verilane.contracts.request import Request
 from verilane.contracts.result import Applied, RunResult
@@ -43,6 +44,7 @@ _TYPES: dict[str, Any] = {
     "plugin": Plugin,
     "plugin-list": PluginList,
     "runtimes": RuntimeList,
+    "servers": ServerList,
     "doctor": DoctorReport,
     "probe": ProbeReport,
     "project-config": ProjectConfig,

@@ -49,6 +49,7 @@ _SECRETS = (
     *("CONFIG/gh", "CONFIG/gcloud", "DATA/keyrings", "DATA/uv/credentials"),
 )
 _LOGIN_FOLDERS = ("~/.claude", "~/.codex", "~/.gemini", "~/.docker", "~/.pi", "DATA/opencode")
+_LOGIN_VARIABLES = ("CODEX_HOME", "CLAUDE_CONFIG_DIR")
 _SECRETS_INSIDE = ("etc/npmrc", ".npmrc", ".condarc", "pip.conf", ".env", ".env.local", ".git/config")
 # Each version of Node that a manager installed can have a token of its own.
 _MANAGED_SECRETS = ("*/etc/npmrc", "*/*/etc/npmrc")
@@ -75,7 +76,7 @@ class Home:
             *(self.path / name for name in (*_XDG_DEFAULTS.values(), *_PERSONAL)),
         ]
         shared += [*map(self.expand, _LOGIN_FOLDERS), Path(os.path.expanduser("~"))]
-        shared += filter(None, map(self.named, ("CODEX_HOME", "CLAUDE_CONFIG_DIR", "TMPDIR")))
+        shared += filter(None, map(self.named, (*_LOGIN_VARIABLES, "TMPDIR")))
         shared += map(Path, ("/tmp", "/var/tmp", "/run", "/home", "/mnt", "/media", "/srv"))
         self._too_wide = {above for path in (*map(_real, shared), *self._closed) for above in lineage(path)}
 
@@ -91,6 +92,13 @@ class Home:
         """False for a secret, and for a folder that holds one or that many programs share."""
         real = _real(path)
         return os.path.exists(real) and real not in self._too_wide and self._closed.isdisjoint(lineage(real))
+
+    def may_grant(self, path: Path) -> bool:
+        """For a path that the user names: nothing in a CLI's login folder either."""
+        folders = [*map(self.expand, _LOGIN_FOLDERS), *map(self.named, _LOGIN_VARIABLES)]
+        return self.may_show(path) and not any(
+            each and _real(each) in lineage(_real(path)) for each in folders
+        )
 
 
 @dataclass(frozen=True)

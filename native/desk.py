@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from verilane.contracts.approvals import Approver
 from verilane.contracts.config import Settings, Step
 from verilane.contracts.events import Emit
+from verilane.contracts.mcp import McpServer
 from verilane.contracts.verification import Execution
 from verilane.host.sandbox import Sandbox
 from verilane.policy.secrets import Secrets
@@ -37,6 +38,8 @@ class Desk:
     """A folder in the bundle for this conversation alone. It outlives a crash; the copy does not."""
     last_event: Callable[[], int] = lambda: 0
     """The number of the run's latest event, which ties the journal to the log."""
+    servers: Mapping[str, McpServer] = field(default_factory=dict)
+    """The MCP servers that the user allows."""
     ask: Approver | None = None
     """Who decides what no rule does. Nobody, in a headless run."""
     conversing: bool = False

@@ -7,6 +7,7 @@ from typing import get_args
 
 from verilane.contracts.approvals import Effect
 from verilane.contracts.errors import UsageError
+from verilane.contracts.mcp import TOOL_PREFIX
 from verilane.policy.paths import PathRules
 from verilane.policy.shell import UNKNOWN, Segment
 from verilane.policy.wrappers import program_of
@@ -27,6 +28,8 @@ class Rule:
         if colon and not pattern:
             raise self._bad(f"nothing follows the colon. `{effect}` alone covers everything")
         self.effect, self.pattern = effect, pattern
+        self.names_tools = effect == "execute" and pattern.startswith(TOOL_PREFIX)
+        """It is about MCP tools. As a command, `mcp__x__*` would permit `mcp__x__/../anything`."""
         if effect == "execute":
             self._command = self._command_pattern()
         elif pattern.startswith(("!", "~")):
@@ -40,8 +43,16 @@ class Rule:
     def covers(self, effect: Effect, path: str) -> bool:
         return effect == self.effect and self._paths.refusal(path) is not None
 
+    def covers_tool(self, effect: Effect, name: str) -> bool:
+        """An MCP tool, by its name or as one of everything with that effect."""
+        if self.names_tools:
+            return _fits(self.pattern, name)
+        return effect == self.effect and self.pattern in ("", "*")
+
     def surely_matches(self, segment: Segment) -> bool:
         """For `permit`: the command as it is spelled, whatever its unknown parts turn out to be."""
+        if self.names_tools:
+            return False
         telling = [each for each in segment.assignments if not _HARMLESS.fullmatch(each)]
         forms = ([*segment.assignments, *segment.words], [*telling, *segment.words])
         return self.effect == "execute" and any(
@@ -52,7 +63,7 @@ class Rule:
 
     def may_match(self, segment: Segment) -> bool:
         """For `forbid`: in any spelling, with further arguments, and whatever is unknown in it."""
-        if self.effect != "execute":
+        if self.effect != "execute" or self.names_tools:
             return False
         pattern = self._command.replace("\x1f", " ").removesuffix(" *")
         start = pattern.partition("*")[0]

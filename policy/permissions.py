@@ -44,6 +44,7 @@ class Permissions:
     ) -> None:
         """Raises UsageError for a bad rule."""
         self._permit = [Rule(line) for line in settings.permit]
+        self._users = [rule for rule in self._permit if rule.line in settings.user_permit]
         self._forbid = [Rule(line) for line in settings.forbid]
         self._paths = PathRules(settings.allow, settings.deny)
         self._environments = {name.lower() for name in environments}
@@ -52,7 +53,18 @@ class Permissions:
     def could_execute(self, *, asking: bool) -> bool:
         """Whether any command at all could be allowed."""
         barred = any(rule.effect == "execute" and rule.pattern in ("", "*") for rule in self._forbid)
-        return self._confined and not barred and (asking or any(r.effect == "execute" for r in self._permit))
+        permitted = any(rule.effect == "execute" and not rule.names_tools for rule in self._permit)
+        return self._confined and not barred and (asking or permitted)
+
+    def server_tool(self, names: Sequence[str], effect: Effect) -> Decision:
+        """An MCP tool, by each of its names. It acts beyond the copy, so a repository cannot permit it."""
+        for allowed, verb, rules in ((False, "forbidden", self._forbid), (True, "permitted", self._users)):
+            for rule in rules:
+                if any(rule.covers_tool(effect, name) for name in names):
+                    return Decision(allowed, f"{verb} by the rule `{rule.line}`")
+        if effect == "read":
+            return Decision(True, "it only reads, by the word of a server that the user trusts")
+        return Decision(False, f"no rule permits `{names[0]}`", open=True)
 
     def file(self, effect: Effect, path: str, spelled: str | None = None) -> Decision:
         """`path` is resolved, and starts at the root. `spelled` is the link that led there, if one did."""

@@ -85,12 +85,18 @@ class Secrets:
     """The known shapes, plus the values of the credentials that this run hands out."""
 
     def __init__(self, variables: Iterable[tuple[str, str]] = ()) -> None:
-        self._values = [
-            (kind, value, re.escape(value))
-            for name, whole in variables
-            for kind, value in _secret_parts(name, whole)
-            if len(value) >= _SHORTEST_VALUE
-        ]
+        self._values: list[tuple[str, str, str]] = []
+        self.add(variables)
+
+    def add(self, variables: Iterable[tuple[str, str]]) -> None:
+        """Some credentials are only known once the run is under way."""
+        for name, whole in variables:
+            for kind, value in _secret_parts(name, whole):
+                if (
+                    len(value) >= _SHORTEST_VALUE
+                    and (shape := (kind, value, re.escape(value))) not in self._values
+                ):
+                    self._values.append(shape)
 
     def find(self, text: str) -> Iterator[Secret]:
         if len(text) < _SHORTEST_VALUE:

@@ -62,6 +62,7 @@ def merge_settings(flags: Options, project: ProjectConfig, user: UserConfig, dir
             break
     for name in ("deny", "permit", "forbid"):
         values[name] = [line for source in (user, project, flags) for line in getattr(source, name) or ()]
+    values["user_permit"] = [*(user.permit or ()), *(flags.permit or ())]
     values["services"] = [_service(text) for text in values.get("services", ())]
     settings = Settings(**values)
     for globs in (settings.allow, settings.deny, settings.carry):

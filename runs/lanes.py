@@ -307,6 +307,8 @@ class NativeLane(Lane):
             conversing=self._chat is not None,
             secrets=job.secrets,
             emit=self._observe,
+            # In a comparison or an eval, they would favour this lane and carry state between contestants.
+            servers={} if self.run.request.group else load_user_config().mcp_servers or {},
             run_check=self._run_check,
             patch=self._patch,
             journal=journal_folder(self.run.bundle.path, self.index),

@@ -50,9 +50,20 @@ def load(provider: str, url: str) -> str | None:
 def store(provider: str, url: str, key: str) -> str:
     """Returns where the key now is."""
     with _editing() as index:
-        in_keyring = _into_keyring(f"{provider} {url}", key)
-        index.setdefault(provider, {})[url] = None if in_keyring else key
+        in_keyring = _put(index, provider, url, key)
     return "the OS keyring" if in_keyring else f"{key_file()} (mode 0600), as there is no usable OS keyring"
+
+
+def swap(provider: str, url: str, expected: str | None, key: str | None) -> bool:
+    """Store the key, or remove it for None, unless another process has changed it from `expected`."""
+    with _editing() as index:
+        if load(provider, url) != expected:
+            return False
+        if key is not None:
+            _put(index, provider, url, key)
+        elif index.get(provider, {}).pop(url, "") is None:
+            _out_of_keyring(f"{provider} {url}")
+    return True
 
 
 def forget(provider: str) -> list[str]:
@@ -62,6 +73,12 @@ def forget(provider: str) -> list[str]:
         for url in (url for url, key in entries.items() if key is None):
             _out_of_keyring(f"{provider} {url}")
     return list(entries)
+
+
+def _put(index: _Index, provider: str, url: str, key: str) -> bool:
+    in_keyring = _into_keyring(f"{provider} {url}", key)
+    index.setdefault(provider, {})[url] = None if in_keyring else key
+    return in_keyring
 
 
 def _into_keyring(account: str, key: str) -> bool:

@@ -47,6 +47,8 @@ def read_call(call: ToolCall, offered: Sequence[str], known: Mapping[str, type[T
         raise ToolError(f"The arguments are not valid JSON ({error}). {tool.usage()}") from None
     if not isinstance(arguments, dict | None):
         raise ToolError(f"The arguments must be one JSON object. {tool.usage()}")
+    if tool.verbatim:
+        return tool.model_validate({"arguments": arguments or {}})
     given = {name: value for name, value in (arguments or {}).items() if value is not None}
     for name in tool.model_fields.keys() - given.keys():
         if other := next((each for each in _SYNONYMS.get(name, ()) if each in given), None):

@@ -33,6 +33,8 @@ class Tool(BaseModel):
     """What to try after a denial."""
     lacks: ClassVar[tuple[str, ...]] = ()
     """Arguments of other agents' tools. Ignoring one of these would do harm that the model did not mean."""
+    verbatim: ClassVar[bool] = False
+    """Its arguments are another program's to check, and go untouched into its field `arguments`."""
 
     @classmethod
     def spec(cls) -> ToolSpec:

@@ -1,0 +1,106 @@
+"""The command of a stdio server: the user's own program, with what they granted and nothing more."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from verilane.contracts.mcp import WORKSPACE, McpServer
+from verilane.host.backends import Policy
+from verilane.host.overlays import real_path
+from verilane.host.process import Command
+from verilane.host.toolchains import Home, find_toolchains, follow_programs, secrets_inside
+from verilane.native.extensions.mcp.ground import Ground, ServerError
+
+
+class _Repository:
+    """The source, its git folders and the copy: whatever a project or its agent may have written."""
+
+    def __init__(self, ground: Ground) -> None:
+        project = ground.project
+        roots = [project.source, *project.hide] if project else []
+        self.roots = [Path(os.path.realpath(root)) for root in roots]
+
+    def holds(self, path: Path) -> bool:
+        spellings = (Path(os.path.normpath(path)), Path(os.path.realpath(path)))
+        return any(each.is_relative_to(root) for each in spellings for root in self.roots)
+
+    def without(self, paths: Iterable[Path]) -> list[Path]:
+        return [path for path in paths if not self.holds(path)]
+
+
+def command_for(server: McpServer, ground: Ground, folder: Path) -> Command:
+    """`folder` is empty, and becomes the server's home and working folder. Blocking."""
+    assert server.command
+    user, repository = Home(ground.environ), _Repository(ground)
+    entries = map(Path, filter(os.path.isabs, ground.environ.get("PATH", os.defpath).split(os.pathsep)))
+    search = os.pathsep.join(map(str, repository.without(entries)))
+    first, *arguments = [_expanded(word, user) for word in server.command]
+    if not (found := shutil.which(first, path=search)):
+        where = "is not an executable file" if "/" in first else "is not on PATH, outside the repository"
+        raise ServerError(f"cannot start: `{first}` {where}")
+    named = [Path(word) for word in (each.rpartition("=")[2] for each in arguments) if os.path.isabs(word)]
+    program = follow_programs(user, [Path(found)])
+    for path in (Path(found), *program.read, *named):
+        if repository.holds(path):
+            raise ServerError(
+                f"was not started: {path} lies in the repository. Install the server elsewhere. "
+                f"To let it read the project, set `workspace: true` and pass it `{WORKSPACE}`"
+            )
+
+    home, tmp, empty = (folder / name for name in ("home", "tmp", "empty"))
+    for each in (home, tmp, empty):
+        each.mkdir()
+    tree = ground.copy if server.workspace and ground.copy else empty
+    toolchains = find_toolchains(ground.environ)
+    passed = {name: ground.variable(name) for name in server.pass_env}
+    ground.secrets.add([*passed.items(), *server.env.items()])
+
+    def command(root: Path, own_home: Path) -> Command:
+        env = {**toolchains.env, "PATH": search, "HOME": str(own_home), "TMPDIR": str(tmp), **passed}
+        env |= {name: value.replace(WORKSPACE, str(root)) for name, value in server.env.items()}
+        # It stands in an empty folder, since `python -m` and `npx` look for code where they stand.
+        return Command([found, *(word.replace(WORKSPACE, str(root)) for word in arguments)], home, env)
+
+    if not server.sandbox:
+        return command(real_path(tree), user.path)
+    if not ground.backend or ground.backend.report.backend == "none":
+        raise ServerError("was not started, since there is no sandbox. `sandbox: false` would run it bare")
+    read = [_granted(place, user, repository, write=False) for place in server.read]
+    write = [_granted(place, user, repository, write=True) for place in server.write]
+    files = [path for path in named if os.path.isfile(path) and user.may_grant(path)]
+    source = ground.project.source if ground.project else folder / "project"
+    policy = Policy(
+        tree=tree,
+        onlooker=True,
+        source=source,
+        tmp=tmp,
+        read=[*repository.without(toolchains.read), *program.read, *files, *read],
+        write=[home, *write],
+        hide=[
+            *repository.roots,
+            *user.own,
+            *repository.without([*toolchains.hide, *program.hide]),
+            *(secret for path in (*read, *write) for secret in secrets_inside(path)),
+        ],
+        network=server.network,
+    )
+    return ground.backend.confine(command(source if ground.backend.mounts else tree, home), policy)
+
+
+def _expanded(word: str, user: Home) -> str:
+    return str(user.expand(word)) if word.startswith("~/") else word
+
+
+def _granted(place: str, user: Home, repository: _Repository, *, write: bool) -> Path:
+    path = Path(_expanded(place, user))
+    real = Path(os.path.realpath(path))
+    if not os.path.exists(real):
+        why = "does not exist"
+    elif repository.holds(path) or (write and any(root.is_relative_to(real) for root in repository.roots)):
+        why = "would open the repository. `workspace: true` shows it the agent's copy"
+    elif not user.may_grant(path):
+        why = "holds logins or keys, or is shared by many programs. Name a folder of its own"
+    else:
+        return path
+    raise ServerError(f"was not started: {place}, which it is to {'write' if write else 'read'}, {why}")
