@@ -78,7 +78,8 @@ def stored_login(name: str, server: McpServer, secrets: Secrets) -> UserAuth:
     """It sends and refreshes what is stored. It has no handler, so it never waits for a person."""
     url, oauth = server.url, server.oauth or OAuthSettings()
     assert url
-    client = None
+    # Unless the user names the issuer, the path tells issuers apart, so that none can pose as another.
+    client, path = None, "callback" if oauth.issuer else "{issuer_hash}/callback"
     try:
         if oauth.client_id and oauth.issuer:
             client = RegisteredClient(issuer=oauth.issuer, client_id=oauth.client_id)
@@ -86,7 +87,8 @@ def stored_login(name: str, server: McpServer, secrets: Secrets) -> UserAuth:
             client=client,
             issuer=oauth.issuer,
             scopes=oauth.scopes,
-            redirect_uri=f"http://127.0.0.1:{oauth.callback_port}/callback" if oauth.callback_port else None,
+            redirect_uri=f"http://127.0.0.1:{oauth.callback_port or 0}/{path}",
+            allow_fixed_redirect_uri=bool(oauth.issuer),
         )
     except ValueError as error:
         raise ServerError(f"has unusable `oauth` settings: {error}") from None
