@@ -10,6 +10,8 @@ from typer.main import get_command
 
 COMMANDS = {
     "run": "judging:run",
+    "chat": "conversing:chat",
+    "exec": "conversing:execute",
     "compare": "comparing:compare",
     "gate": "judging:gate",
     "resume": "judging:resume",
@@ -60,6 +62,12 @@ class Catalog(TyperGroup):
             found = _function(name)
             command.help = found.info.help if isinstance(found, typer.Typer) else found.__doc__
         super().format_commands(ctx, formatter)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            return 141  # Typer would exit with 1, which is a verdict.
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if (name := args[0]) in COMMANDS:

@@ -10,11 +10,13 @@ import typer
 
 from verilane import __version__
 from verilane.cli.catalog import Catalog
+from verilane.cli.routing import flags_of, routed
 from verilane.contracts.errors import UsageError, VerilaneError
 
 app = typer.Typer(
     cls=Catalog,
-    help="Hand a coding task to an agent, and let code decide whether its patch is verified.",
+    help="Hand a coding task to an agent, and let code decide whether its patch is verified.\n\n"
+    'On a terminal, `verilane ["TASK"]` opens a conversation. `verilane -p "TASK"` prints one turn.',
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     add_completion=False,
@@ -46,7 +48,7 @@ def main() -> NoReturn:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        code = app(prog_name="verilane", standalone_mode=False) or 0
+        code = app(routed(sys.argv[1:]), prog_name="verilane", standalone_mode=False) or 0
         sys.stdout.flush()
     except (KeyboardInterrupt, typer.Abort):
         code = 130
@@ -72,13 +74,15 @@ def _explained(error: BaseException) -> VerilaneError:
 def _report(error: VerilaneError) -> int:
     from verilane.display.text import plain
 
-    arguments = sys.argv[1:]
-    if "--json" in arguments[: arguments.index("--") if "--" in arguments else None]:
+    arguments = routed(sys.argv[1:])
+    streams = arguments[:1] == ["exec"]
+    if streams or "--json" in flags_of(arguments):
         import json
 
-        print(json.dumps({"error": {"code": error.code, "message": error.message}}))
+        kind = {"type": "error"} if streams else {}
+        print(json.dumps({**kind, "error": {"code": error.code, "message": error.message}}))
     print("error: " + plain(error.message).replace("\n", "\n  | "), file=sys.stderr)
-    if arguments and arguments[0] in ("run", "compare", "resume", "gate", "show", "fork", "recheck"):
+    if arguments and arguments[0] in ("run", "chat", "compare", "resume", "gate", "show", "fork", "recheck"):
         from verilane.cli.formats.publish import publish_error
 
         publish_error(arguments, error)

@@ -22,6 +22,11 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object; progress go
 RunName = Annotated[
     str, Argument(metavar="[RUN]", help="A run's id, a unique start or end of it, or `last`.")
 ]
+Ladder = Annotated[
+    _Many, Option("--runtime", "-r", metavar="NAME[:MODEL],...", help="The agent, and those to fall back to.")
+]
+Model = Annotated[str | None, Option("--model", "-m", metavar="MODEL", help="The model it should use.")]
+Apply = Annotated[bool, Option("--apply", help="Apply the patch if it is verified.")]
 Checks = Annotated[_Many, Option("--check", metavar="CMD", help="A shell line that must pass. Repeatable.")]
 Setup = Annotated[_Many, Option("--setup", metavar="CMD", help="Run first, with the network. Repeatable.")]
 Allow = Annotated[_Many, Option("--allow", metavar="GLOB", help="Only these paths may change. Repeatable.")]

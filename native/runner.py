@@ -17,12 +17,20 @@ from verilane.native.dispatch import Dispatcher
 from verilane.native.extensions import open_extensions
 from verilane.native.extensions.base import Extension, Scene
 from verilane.native.journal import Journal
+from verilane.native.providers.pieces import pieces_to
 
 _MAX_OVERFLOWS = 4
 
 
 async def run_native(
-    model: Model, prompt: str, turn: int, desk: Desk, allowance: Allowance, own: Sequence[Extension] = ()
+    model: Model,
+    prompt: str,
+    turn: int,
+    desk: Desk,
+    allowance: Allowance,
+    own: Sequence[Extension] = (),
+    *,
+    streams: bool = False,
 ) -> Outcome:
     """One turn: the task first, then each round of feedback. What the journal holds is never done again."""
     journal = Journal(desk.journal, desk.secrets, desk.last_event)
@@ -30,7 +38,7 @@ async def run_native(
         journal.refuse_if_unsafe(desk.settings)
         scene = Scene(desk, model, allowance, journal)
         async with open_extensions(scene) as extensions:
-            await _Loop(scene, [*extensions, *own]).take_turn(prompt, turn)
+            await _Loop(scene, [*extensions, *own], streams=streams).take_turn(prompt, turn)
     return journal.conversation.outcomes[turn]
 
 
@@ -50,7 +58,8 @@ def unfinished(journal: Path, turn: int) -> Outcome | None:
 
 
 class _Loop:
-    def __init__(self, scene: Scene, extensions: Sequence[Extension]) -> None:
+    def __init__(self, scene: Scene, extensions: Sequence[Extension], *, streams: bool = False) -> None:
+        self.streams = streams
         self.model, self.desk, self.journal = scene.model, scene.desk, scene.journal
         self.allowance, self.conversation, self.extensions = (
             scene.allowance,
@@ -116,7 +125,8 @@ class _Loop:
 
     async def ask(self) -> None:
         messages = list(self.conversation.messages)
-        answer = await self.model.complete(self.system, messages, self.tools.specs)
+        with pieces_to(self.desk.emit if self.streams else None):
+            answer = await self.model.complete(self.system, messages, self.tools.specs)
         tokens = compaction.tokens_used(answer, messages, self.overhead)
         self.journal.add(Answered(answer=answer.model_copy(update={"thought": ""}), tokens=tokens))
         emit, redact = self.desk.emit, self.desk.secrets.redact

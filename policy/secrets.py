@@ -107,6 +107,16 @@ class Secrets:
                 if shape in self._values or not _PLACEHOLDER.search(match[0][:200]):
                     yield Secret(kind, match.start(), match.start() + len(match[0].rstrip("\"'+,\\# \r\n")))
 
+    def unfinished(self, text: str) -> int:
+        """Where the end of `text` begins to spell one of the values. Its length if it does not."""
+        starts = [
+            at
+            for _, value, _ in self._values
+            for at in range(max(len(text) - len(value), 0), len(text))
+            if text[at] == value[0] and value.startswith(text[at:])
+        ]
+        return min(starts, default=len(text))
+
     def redact(self, text: str) -> str:
         pieces, position = [], 0
         for secret in sorted(self.find(text), key=lambda found: found.start):

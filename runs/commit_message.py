@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Mapping
 
 from verilane.contracts.result import RunResult
+from verilane.policy.conversing import all_requests
 from verilane.policy.secrets import Secrets
 from verilane.runs.history import StoredRun
 
@@ -16,7 +17,8 @@ def commit_message(run: StoredRun, judged: RunResult | None, environ: Mapping[st
     The task is quoted, so that no line of it can pass for a trailer or for the start of a patch.
     """
     result, secrets = run.result, Secrets(environ.items())
-    task = secrets.redact(run.request.task.text)[:_TASK_CHARACTERS] if run.request.task else ""
+    asked = all_requests(run.request.task.text, run.request.turn) if run.request.task else ""
+    task = secrets.redact(asked)[:_TASK_CHARACTERS]
     lines = [line for line in map(_printable, task.splitlines()) if line]
     title = next((line.lstrip("-#> ") for line in lines if line.lstrip("-#> ")), "")
     if not title or title.lower().startswith("verilane-"):

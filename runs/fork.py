@@ -12,6 +12,7 @@ from verilane.contracts.request import NATIVE, Request, Rung, Task
 from verilane.contracts.result import RunResult
 from verilane.contracts.session import Standing
 from verilane.native.forking import Past
+from verilane.policy.conversing import with_account
 from verilane.policy.instructions import build_feedback, with_earlier_attempt
 from verilane.policy.settings import merge_settings
 from verilane.runs.choice import require_rules_to_hold
@@ -45,7 +46,11 @@ async def fork_run(
     task = Task(text=old.text, **dict(first), fallbacks=fallbacks)
     # A finished turn is its author's alone. A native conversation can go on with any model.
     goes_on = first == author if point.outcome else bool(point.state and first.runtime == NATIVE)
-    standing = _continued(point) if goes_on else _handed_over(point, first, old.text, past.events)
+    standing = (
+        _continued(point)
+        if goes_on
+        else _handed_over(point, first, with_account(old.text, parent.turn), past.events)
+    )
 
     with open_site(Path(parent.source)) as site:
         dirty = parent.base_commit != parent.head_commit
@@ -65,6 +70,7 @@ async def fork_run(
             "parent_run": path.name,
             "forked_at": at,
             "group": None,
+            "turn": parent.turn and parent.turn.model_copy(update={"spent_usd": 0}),
         }
         keys = credentials(task, settings, caller.environ)
         run = Run(site, base, parent.model_copy(update=changes), caller, credentials=keys)

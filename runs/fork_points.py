@@ -13,8 +13,10 @@ from verilane.contracts.findings import Finding
 from verilane.contracts.request import NATIVE, Request
 from verilane.contracts.verdicts import Verdict
 from verilane.native.forking import Past, State
+from verilane.runs.history import read_part
 from verilane.runs.lanes import journal_folder
 from verilane.runs.replay import Log
+from verilane.runs.resume import START_FILE
 
 _AGENT_EVENTS = ("agent.", "tool.", "model.", "approval.", "context.")
 TAINTS = ("source_changed", "agent_settings_changed")
@@ -57,7 +59,10 @@ class _Walk:
         """Of each attempt that has its verdict."""
         self._attempt: ev.AttemptStarted | None = None
         self._talking, self._rung, self._began = False, 0, 0
-        self._now: Point | str = Point(0)
+        self._start = Point(
+            0, read_part(bundle / START_FILE) if request.turn and not request.forked_at else b""
+        )
+        self._now: Point | str = self._start
         if request.forked_at:
             self._now = f"This run was then still at event {request.forked_at} of {request.parent_run}."
 
@@ -69,7 +74,7 @@ class _Walk:
         raised = {event.finding.code for event in self._events if isinstance(event, ev.FindingRaised)}
         if taint := next((code for code in TAINTS if code in raised), None):
             why = f"The run was stopped by {taint}, which a fork of its work would hide."
-            return {seq: point if point == Point(0) else why for seq, point in points.items()}
+            return {seq: point if point == self._start else why for seq, point in points.items()}
         return points
 
     def _follow(self, index: int, event: ev.Event) -> None:

@@ -171,8 +171,9 @@ class Ladder:
         done = attempt.verdict in (Verdict.VERIFIED, Verdict.NEEDS_REVIEW)
         if done or self._hopeless or any(finding.code in self._stops for finding in run.findings):
             return None
-        if self._seat and not now.repair and run.candidate.tree == self._start:
-            return None  # The turn only talked, and nobody asked for a repair of the earlier ones.
+        talked = attempt.verdict is not Verdict.ERROR and not now.repair and run.candidate.tree == self._start
+        if self._seat and talked:
+            return None  # An answer is a whole turn, and nobody asked for a repair of the earlier ones.
         if attempt.verdict is Verdict.FAILED and now.repair < self._job.settings.repair:
             own = [each for each in self._job.executions if each.stage == "patch"]
             feedback = run.secrets.redact(build_feedback(run.findings, run.proof.checks, own))

@@ -88,6 +88,8 @@ class Lane(ABC):
         run.report(self._notes(run.outcome))
 
     async def close(self) -> None:
+        if self._seat:
+            self._seat.bench = None
         if self.bench and not self.run.site.keep:
             await self.bench.remove()
 
@@ -224,6 +226,7 @@ class CliLane(Lane):
             harmless_events=load_user_config().harmless_events or (),
             approve=self._approver(equipment.hooks),
             hide=equipment.hidden,
+            streams=self.run.caller.deltas,
         )
         preload("jsonschema")  # For the first event, while the CLI is starting.
         return await run_turn(
@@ -318,7 +321,15 @@ class NativeLane(Lane):
         own = [Steering(self._seat.take_steered, self.run.emit)] if self._seat else []
         name, fallback = self.rung.model or "", job.settings.fallback_model
         async with open_model(name, fallback=fallback, environ=job.environ, emit=self._observe) as model:
-            return await run_native(model, standing.feedback or text, standing.repair, desk, allowance, own)
+            return await run_native(
+                model,
+                standing.feedback or text,
+                standing.repair,
+                desk,
+                allowance,
+                own,
+                streams=self.run.caller.deltas,
+            )
 
     def _patch(self) -> bytes:
         """A refused capture has no patch, and must not pass for a copy that is unchanged."""

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from verilane.contracts.agent import Outcome, Usage
 from verilane.contracts.errors import SandboxUnavailableError, VerilaneError
 from verilane.contracts.events import (
+    AgentDelta,
     AttemptJudged,
     Event,
     FindingRaised,
@@ -40,6 +41,7 @@ from verilane.runs.advice import advised
 from verilane.runs.approval import Grant
 from verilane.runs.bundle import Bundle
 from verilane.runs.company import Company
+from verilane.runs.deltas import Deltas
 from verilane.runs.plan import Caller, Site
 from verilane.runs.preload import JUDGE, preload
 from verilane.runs.redaction import redacted
@@ -73,6 +75,7 @@ class Run:
         """Set once it has ended, even if a cancellation from further out passes through."""
         self._check_env = check_variables(request.settings.check_env, caller.environ)
         self.secrets = Secrets([*self._check_env.items(), *(credentials or {}).items()])
+        self._deltas = Deltas(self.secrets)
         self.untouched = Candidate(tree=base.tree, patch=b"", changes=(), findings=())
         self.candidate = self.untouched
         self.findings: list[Finding] = []
@@ -94,7 +97,11 @@ class Run:
         self.bundle = bundle or Bundle.create(request, site.work_dir)
 
     def emit(self, event: Event) -> None:
-        self.caller.observe(self.bundle.append(redacted(event, self.secrets)))
+        if not isinstance(event, AgentDelta):
+            self._deltas.saw(event)
+            self.caller.observe(self.bundle.append(redacted(event, self.secrets)))
+        elif self.caller.deltas and (piece := self._deltas.admit(event)):
+            self.caller.observe(piece)
 
     def store(self, name: str, record: BaseModel) -> None:
         self.bundle.write(name, redacted(record, self.secrets))

@@ -46,6 +46,8 @@ class Turn:
     """
     hide: Sequence[str] = ()
     """Paths in the copy to keep from the CLI, beside its `repository_settings`."""
+    streams: bool = False
+    """Whether the caller wants `agent.delta`."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import anyio
 from verilane.contracts.agent import Usage
 from verilane.contracts.approvals import Permission
 from verilane.contracts.events import (
+    AgentDelta,
     AgentMessage,
     AgentNotice,
     AgentStarted,
@@ -149,6 +150,16 @@ class Channel:
             self.last_message = clip(text, _SEARCHED_CHARACTERS)
             self._transcript.add(AgentMessage(text=clip(text, MESSAGE_CHARACTERS)))
 
+    def writing(self, piece: object) -> None:
+        """A piece of the message that `said` will give whole. No schema need vouch for it."""
+        if self._context.turn.streams and isinstance(piece, str) and piece:
+            self._emit(AgentDelta.model_construct(text=piece))  # It may end in half of a surrogate pair.
+
+    def writes_anew(self) -> None:
+        """A message begins. Pieces that no whole message followed came from a call that failed."""
+        if self._context.turn.streams:
+            self._emit(AgentDelta(text="", restart=True))
+
     def thought(self, text: str) -> None:
         self.progressed()
         if text and not text.isspace():
@@ -195,6 +206,7 @@ class Channel:
     def retrying(self, text: str, *, status: int | None = None, delay: float = 0) -> None:
         """The CLI will ask its provider again in `delay` seconds. Ends the turn when that is hopeless."""
         self.notice(text)
+        self.writes_anew()
         failure = classify(text, status)
         spent = failure is Failure.USAGE_LIMIT and (
             quota_is_spent(text) or delay > self._context.turn.idle_timeout

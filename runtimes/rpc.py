@@ -34,10 +34,12 @@ class RefusedError(Exception):
 
 
 class Rpc:
-    def __init__(self, channel: Channel, handle: Handler, envelope: Json) -> None:
-        """`envelope` holds the fields that every message starts with."""
+    def __init__(
+        self, channel: Channel, handle: Handler, envelope: Json, skipped: Callable[[Json], None] | None = None
+    ) -> None:
+        """`envelope` holds the fields that every message starts with. `skipped` sees what is unchecked."""
         self._channel, self._handle, self._envelope = channel, handle, envelope
-        self._serial = 0
+        self._skipped, self._serial = skipped, 0
 
     async def notify(self, method: str) -> None:
         await self._channel.send({**self._envelope, "method": method})
@@ -64,6 +66,8 @@ class Rpc:
         name, message = await self._channel.receive_any()
         if name == RESPONSE:
             return message
+        if not name and self._skipped:
+            self._skipped(message)
         result = await self._handle(name, message.get("params", {})) if name else None
         if message.get("id") is not None:
             # Even a request that the matrix skips is answered, or the CLI would wait for ever.

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -10,19 +10,17 @@ from verilane.cli import options as flag
 from verilane.cli.groups import AgentFlags, JudgeFlags, ReportFlags, grouped
 from verilane.contracts.errors import UsageError
 
+if TYPE_CHECKING:
+    from verilane.contracts.result import RunResult
+
 
 @grouped
 def run(
     task: Annotated[str, Argument(metavar="TASK", help="What to do, or - to read it from stdin.")],
     *,
-    runtime: Annotated[
-        list[str] | None,
-        Option("--runtime", "-r", metavar="NAME[:MODEL],...", help="The agent, and those to fall back to."),
-    ] = None,
-    model: Annotated[
-        str | None, Option("--model", "-m", metavar="MODEL", help="The model it should use.")
-    ] = None,
-    apply: Annotated[bool, Option("--apply", help="Apply the patch if it is verified.")] = False,
+    runtime: flag.Ladder = None,
+    model: flag.Model = None,
+    apply: flag.Apply = False,
     pass_env: flag.PassEnv = None,
     directory: flag.Directory = Path(),
     agent: AgentFlags,
@@ -32,17 +30,26 @@ def run(
 ) -> int:
     """Hand a task to an agent in a disposable copy, and judge its patch."""
     from verilane.cli import engine
-    from verilane.cli.commands.stored import report_applied
-    from verilane.cli.formats.publish import publish, reserve
+    from verilane.cli.formats.publish import reserve
     from verilane.policy.yaml_files import decode_text
-    from verilane.runs.apply import apply_run, may_apply
     from verilane.runs.delegate import delegate
-    from verilane.runs.history import open_run
 
     reserve(reports.files(), as_json=as_json)
     options = judge.options(runtime=runtime and ",".join(runtime), pass_env=pass_env, **vars(agent))
     text = decode_text(engine.read_input("-", "task"), "The task") if task == "-" else task
     result = engine.call(directory, lambda caller: delegate(text, options, caller, model=model))
+    return conclude_run(result, directory, reports, apply=apply, as_json=as_json)
+
+
+def conclude_run(
+    result: "RunResult", directory: Path, reports: ReportFlags, *, apply: bool, as_json: bool
+) -> int:
+    from verilane.cli import engine
+    from verilane.cli.commands.stored import report_applied
+    from verilane.cli.formats.publish import publish
+    from verilane.runs.apply import apply_run, may_apply
+    from verilane.runs.history import open_run
+
     if not (apply and may_apply(result)):
         return reports.conclude(result, as_json)
     applied = engine.call(directory, lambda caller: apply_run(open_run(Path(result.run_dir)), caller))

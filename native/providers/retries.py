@@ -8,6 +8,7 @@ from verilane.contracts.events import Emit, ModelAnswered, ModelFallback, ModelR
 from verilane.contracts.messages import Message, ModelError, ModelTurn, ToolSpec
 from verilane.contracts.verdicts import Failure
 from verilane.native.providers.faults import CallError
+from verilane.native.providers.pieces import take_back
 
 ATTEMPTS = 5
 LONGEST_WAIT = 30.0
@@ -48,6 +49,7 @@ class RetryingModel:
             try:
                 turn = await self._source.attempt(system, messages, tools)
             except CallError as error:
+                take_back()
                 if error.transient and attempt < ATTEMPTS:
                     await self._wait(error, attempt)
                     attempt += 1

@@ -1,6 +1,7 @@
 """A stand-in for a model that plays a file of steps, for demonstrations and tests. It needs no server."""
 
 import json
+import re
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from verilane.contracts.messages import Message, ModelTurn, Replay, ToolCall, To
 from verilane.contracts.providers import Script, ScriptedCall, ScriptStep
 from verilane.host.files import read_head
 from verilane.native.providers.faults import classify
+from verilane.native.providers.pieces import wrote
 from verilane.native.providers.vendors import SCRIPTED
 from verilane.policy.yaml_files import decode_text, load_values
 
@@ -66,6 +68,8 @@ class ScriptedModel:
             )
             for number, call in enumerate(wanted, 1)
         ]
+        for word in re.finditer(r"\S+\s*|\s+", step.say):
+            wrote(word[0])
         replay = Replay(model=self.name, wire=SCRIPTED, parts=[{"step": index}])
         return ModelTurn(
             message=Message(role="assistant", text=step.say, tool_calls=calls, replay=replay),

@@ -66,9 +66,9 @@ async def open_chat(
     past = reopening.open_past(resume, known) if resume else None
     if past and not options.runtime:
         own = Options(runtime=past.rung.runtime)
-        rung = (await choose_rungs(own, model, caller.environ))[0] if model else past.rung
+        rungs = await choose_rungs(own, model, caller.environ) if model else [past.rung]
     else:
-        rung = (await choose_rungs(options, model, caller.environ))[0]
+        rungs = await choose_rungs(options, model, caller.environ)
     directory, left, seat = caller.directory, None, Seat(ask)
     if past:
         inner = Path(past.request.source, past.request.directory)
@@ -81,7 +81,7 @@ async def open_chat(
         else:
             base = await anyio.to_thread.run_sync(site.store.snapshot)
             files = Files(site, seat, base, site.store.between(base, base.tree))
-        chat = Chat(site, seat, files, options, caller, rung, past)
+        chat = Chat(site, seat, files, options, caller, rungs, past)
         try:
             yield chat
         finally:
@@ -99,12 +99,14 @@ class Chat:
         files: Files,
         options: Options,
         caller: Caller,
-        rung: Rung,
+        rungs: Sequence[Rung],
         past: Past | None,
     ) -> None:
         self._site, self._seat, self._files, self._options, self._caller = site, seat, files, options, caller
-        self.rung = rung
+        self.rung = rungs[0]
         """The runtime at work."""
+        self._fallbacks = [] if past else list(rungs[1:])
+        """For the first turn alone, since the next agent on a ladder starts without the work so far."""
         self.last: RunResult | None = past.result if past else None
         self.usage = Usage()
         """Of the turns since it was opened."""
@@ -121,7 +123,7 @@ class Chat:
         """For the next turn's verdict."""
         if past:
             self._take_up(past)
-        self._settings = self._settle(rung)[0]
+        self._settings = self._settle([self.rung, *self._fallbacks])[0]
 
     @property
     def patch(self) -> bytes:
@@ -160,8 +162,8 @@ class Chat:
             rung, *more = await choose_rungs(flags, None, self._caller.environ)
             if more:
                 raise UsageError("bad_usage", "A conversation has one runtime at a time. Name one.")
-            self._settle(rung)
-            self.rung = rung
+            self._settle([rung])
+            self.rung, self._fallbacks = rung, []
 
     async def apply(self, *, force: bool = False) -> Applied:
         """Take the last turn's patch into the user's files. Later turns build on those."""
@@ -192,28 +194,31 @@ class Chat:
         request, environ = past.request, self._caller.environ
         self.past = reopening.earlier_events(past.path, Secrets(environ.items()))
         self._own_settings = reopening.its_own_settings(self._site, self._files.base, request.settings)
+        self._keys = reopening.earlier_keys(past, environ)
         self._diverged = bool(past.conversation) and reopening.was_continued(past.path)
         self._news = [*([] if request.turn else [conversing.USER_IS_HERE]), conversing.NEW_COPY]
         if past.result is None and (past.path / MODES_FILE).exists():
             self._notes += modes_changed_since(self._site, (past.path / MODES_FILE).read_bytes())
 
-    def _settle(self, rung: Rung) -> tuple[Settings, list[Finding]]:
+    def _settle(self, rungs: Sequence[Rung]) -> tuple[Settings, list[Finding]]:
         flags = self._options
         own = {name: value for name, value in self._own_settings.items() if getattr(flags, name) is None}
         if "checks" in own:
             flags = flags.model_copy(update={"checks": [step.command for step in own["checks"]]})
+        if "hidden_tests" in own:  # As a flag, it is checked against the new base.
+            flags = flags.model_copy(update={"hidden_tests": own.pop("hidden_tests")})
         settings, notes = settle(self._site, self._files.base, flags)
         for name in self._own_settings.keys() & _ADDING:
             own[name] = list(dict.fromkeys([*self._own_settings[name], *getattr(settings, name)]))
         settings = with_models_resolved(settings.model_copy(update=own), self._caller.environ)
-        require_rules_to_hold(Task(text="", **dict(rung)), settings)
+        require_rules_to_hold(Task(text="", **dict(rungs[0]), fallbacks=list(rungs[1:])), settings)
         return settings, notes
 
     async def _turn(self, text: str, context: Sequence[Attachment]) -> RunResult:
-        files, task = self._files, Task(text=text, **dict(self.rung))
+        files, task = self._files, Task(text=text, **dict(self.rung), fallbacks=self._fallbacks)
         had_copy = self._seat.bench is not None
         self._moves.append(await files.catch_up())
-        settings, notes = self._settle(self.rung)
+        settings, notes = self._settle(task.rungs)
         if settings.max_cost is not None and self._spent >= settings.max_cost:
             message = (
                 f"This conversation has cost ${self._spent:.4f}, of ${settings.max_cost:g} (--max-cost)."
@@ -298,8 +303,9 @@ class Chat:
             self._files.take(replace(run.candidate, findings=()))
         if run.result:
             self.last, self.usage = run.result, self.usage.plus(run.result.usage)
-        self._spent += cost_so_far(run, 1)
+        self._spent += cost_so_far(run, 1 + len(self._fallbacks))
         self._before = read_past(run.bundle.path, self._secrets)
+        self.rung, self._fallbacks = self._before.rung, []
         if self._before.heard:
             self._news, self._diverged = [], False
 

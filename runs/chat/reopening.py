@@ -1,5 +1,6 @@
 """Take up a stored run as a conversation: its files, its settings and the turns before it."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -7,18 +8,21 @@ from typing import Any
 from verilane.contracts.config import Options, Settings
 from verilane.contracts.errors import UsageError, VerilaneError
 from verilane.contracts.events import AttemptStarted, Event, PatchCaptured, UserMessage
-from verilane.contracts.request import NATIVE, Request
+from verilane.contracts.request import NATIVE, Request, Task
+from verilane.contracts.verdicts import Verdict
 from verilane.host.places import state_dir
 from verilane.native.journal import Journal
 from verilane.policy.secrets import Secrets
 from verilane.policy.settings import load_project_config, load_user_config, merge_settings
 from verilane.runs.chat.past import Past, read_past
-from verilane.runs.history import has_begun, is_own, load_record, open_run, read_part
+from verilane.runs.history import find_bundle, has_begun, is_own, load_record, open_run, read_part
 from verilane.runs.lanes import journal_folder
 from verilane.runs.plan import Site
 from verilane.runs.redaction import redact_logs
 from verilane.runs.replay import load_log
-from verilane.runs.shelves import ids_on, is_running, runs_dir
+from verilane.runs.resume import START_FILE
+from verilane.runs.rungs import credentials
+from verilane.runs.shelves import ids_on, is_eval, is_running, repository_around, runs_dir
 from verilane.runtimes.registry import find_runtime
 from verilane.workspace.capture import capture
 from verilane.workspace.intake import take_patch
@@ -26,6 +30,22 @@ from verilane.workspace.landing import restore_base
 from verilane.workspace.store import Base, Candidate, changed_paths
 
 _MAX_SHOWN_TURNS = 50
+
+
+def latest_with_agent(directory: Path) -> Path:
+    """Of the repository around `directory`. A comparison stands for its winner."""
+    root = repository_around(directory)
+    for name in sorted(ids_on(runs_dir()), reverse=True):
+        try:
+            request = load_record(runs_dir() / name / "request.json", Request)
+        except (UsageError, OSError):
+            continue
+        if request.source == root and request.task and not is_eval(request.group):
+            compared = request.group in ids_on(state_dir() / "comparisons")
+            return find_bundle(request.group, directory) if request.group and compared else runs_dir() / name
+    raise UsageError(
+        "unknown_run", "No agent has worked in this repository yet, so there is none to continue."
+    )
 
 
 def open_past(path: Path, secrets: Secrets) -> Past:
@@ -37,7 +57,7 @@ def open_past(path: Path, secrets: Secrets) -> Past:
     request = load_record(path / "request.json", Request)
     if request.task is None:
         raise UsageError("not_resumable", f"Run {path.name} had no agent, so there is nobody to talk to.")
-    if request.group and (state_dir() / "evals" / request.group).is_dir():
+    if is_eval(request.group):
         message = (
             f"Run {path.name} is an eval's trial, whose base is not your work. `verilane fork` takes it."
         )
@@ -56,6 +76,9 @@ def stored_work(site: Site, past: Past, work_dir: Path) -> tuple[Base, Candidate
     dirty = request.base_commit != request.head_commit
     base = restore_base(store, request.head_commit, read_part(path / "base.patch") if dirty else b"")
     patch = open_run(path).patch() if past.result else read_part(path / "changes.patch")
+    refused = past.result and past.result.verdict is Verdict.REJECTED and not patch
+    if refused and request.turn:  # Its copy gave no patch, which must not cost the earlier turns' work.
+        patch = read_part(path / START_FILE)
     if past.result is None and _killed_at_work(past):
         if left := _left_behind(site, base, past, work_dir):
             return base, left
@@ -103,6 +126,15 @@ def its_own_settings(site: Site, base: Base, stored: Settings) -> dict[str, Any]
     if all(step.origin == "detected" for step in stored.checks):
         own.pop("checks", None)
     return own
+
+
+def earlier_keys(past: Past, environ: Mapping[str, str]) -> dict[str, str]:
+    """Those of the runtimes that have worked on the patch, as far as this shell has them."""
+    keys: dict[str, str] = {}
+    for runtime, _, model in {each.agent.partition(":") for each in past.exchanges}:
+        with suppress(UsageError):
+            keys |= credentials(Task(text="", runtime=runtime, model=model), past.request.settings, environ)
+    return keys
 
 
 def was_continued(path: Path) -> bool:

@@ -81,6 +81,7 @@ class Updates:
                 self.flush()
                 self._chunks_of = (kind, update.get("messageId"))
             self._chunks.add(text.encode("utf-8", "backslashreplace"))
+            self._channel.writing(text if kind == "agent_message_chunk" else None)
             self._channel.progressed()
 
     def flush(self) -> None:

@@ -6,7 +6,7 @@ from verilane.contracts.agent import Usage
 from verilane.runtimes.adapter import Context, Ending, Json, Launch
 from verilane.runtimes.channel import Channel
 from verilane.runtimes.content import summary_of, text_of
-from verilane.runtimes.drift import DriftError
+from verilane.runtimes.drift import DriftError, lookup
 from verilane.runtimes.failures import classify
 from verilane.runtimes.usage import add, since
 
@@ -19,6 +19,8 @@ _REMOVED = "EnterWorktree,CronCreate,ScheduleWakeup,EnterPlanMode,AskUserQuestio
 def arguments(context: Context, permissions: list[str], settings: str) -> list[str]:
     args = ["-p", "--output-format", "stream-json", "--verbose", "--setting-sources", "user"]
     args += [*permissions, "--disallowedTools", _REMOVED, "--settings", settings]
+    if context.turn.streams:
+        args.append("--include-partial-messages")
     if context.turn.model:
         args.append(f"--model={context.turn.model}")
     if context.resumes:
@@ -57,8 +59,10 @@ class ClaudePrint:
         await self.begin(context, channel)
         api_error = ""
         while True:
-            name, event = await channel.receive()
+            name, event = await channel.receive_any()
             match name:
+                case "":
+                    _partial(event, channel)
                 case "system/init":
                     channel.started(event["session_id"], event["model"])
                     if event.get("apiKeySource", "none") != "none":
@@ -80,6 +84,13 @@ class ClaudePrint:
 
     def is_ending(self, name: str, event: Json) -> bool:
         return name == "result"
+
+
+def _partial(event: Json, channel: Channel) -> None:
+    if event.get("type") == "stream_event" and not event.get("parent_tool_use_id"):
+        if lookup(event, "event.type") == "message_start":
+            channel.writes_anew()
+        channel.writing(lookup(event, "event.delta.text"))
 
 
 def _translate(event: Json, channel: Channel) -> None:

@@ -7,7 +7,7 @@ from verilane.runtimes.adapter import Context, Ending, Json, Launch
 from verilane.runtimes.adapters.codex_exec import sandbox_mode, settings
 from verilane.runtimes.bounded import Pending
 from verilane.runtimes.channel import Channel
-from verilane.runtimes.drift import DriftError
+from verilane.runtimes.drift import DriftError, lookup
 from verilane.runtimes.failures import NOBODY_TO_ASK, classify
 from verilane.runtimes.rpc import RefusedError, Rpc
 from verilane.runtimes.usage import since, split_input
@@ -38,7 +38,7 @@ class CodexAppServer:
 
     async def converse(self, context: Context, channel: Channel) -> Ending:
         self._context, self._channel = context, channel
-        rpc = Rpc(channel, self._handle, {})
+        rpc = Rpc(channel, self._handle, {}, self._skipped)
         thread: Json = {
             "cwd": context.directory,
             "sandbox": sandbox_mode(context),
@@ -109,6 +109,13 @@ class CodexAppServer:
             case _ if name.startswith(("item/started/", "item/completed/")):
                 self._item(params["item"], own=own, finished=name.startswith("item/completed/"))
         return None
+
+    def _skipped(self, message: Json) -> None:
+        if (
+            message["method"] == "item/agentMessage/delta"
+            and lookup(message, "params.threadId") == self._thread
+        ):
+            self._channel.writing(lookup(message, "params.delta"))
 
     async def _decide(self, permission: Permission) -> Json:
         return {"decision": "accept" if await self._channel.permit(permission) else "decline"}

@@ -121,6 +121,8 @@ class OpencodeHttp:
                     self._newest = info
             case "message.part.delta":
                 self._channel.progressed()
+                if f"text {event.get('partID')}" in self._seen:  # Reasoning comes the same way.
+                    self._channel.writing(event.get("delta"))
             case "session.status/retry":
                 delay = max(1, event["status"]["next"] / 1000 - time.time())
                 self._channel.retrying(event["status"]["message"], delay=delay)
@@ -152,6 +154,8 @@ class OpencodeHttp:
                 if own and part["reason"] != "unknown":
                     self._error = None  # It recovered, as it does by compacting after an overflow.
             case "text" | "reasoning" if own and part["messageID"] in self._messages:
+                if part["type"] == "text":
+                    self._first(part, "text")
                 if "end" in part.get("time", {}) and self._first(part, "said"):
                     (channel.said if part["type"] == "text" else channel.thought)(part["text"])
             case "tool" if (state := part["state"])["status"] != "pending":

@@ -8,7 +8,7 @@ from verilane.contracts.verdicts import Failure
 from verilane.runtimes.adapter import FILES, Context, Ending, Json, Launch
 from verilane.runtimes.channel import Channel
 from verilane.runtimes.content import summary_of, text_of
-from verilane.runtimes.drift import DriftError
+from verilane.runtimes.drift import DriftError, lookup
 from verilane.runtimes.failures import classify
 from verilane.runtimes.usage import add
 
@@ -58,6 +58,8 @@ class PiJson:
                     channel.started(event["id"])
                 case "message_update":
                     channel.progressed()
+                    if lookup(event, "assistantMessageEvent.type") == "text_delta":
+                        channel.writing(lookup(event, "assistantMessageEvent.delta"))
                 case "message_end" | "turn_end" if event["message"]["role"] == "assistant":
                     last = event["message"]
                     if name == "message_end":

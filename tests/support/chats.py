@@ -1,13 +1,17 @@
 """Hold a conversation in this process, on the scripted native model or on any CLI."""
 
 import json
+import os
 from contextlib import asynccontextmanager
 from pathlib import Path
+
+import anyio
 
 from support.command import CHECK, environment
 from verilane.contracts.config import Options
 from verilane.runs.chat import open_chat
 from verilane.runs.plan import Caller
+from verilane.runtimes.scripted import ScriptedModel
 
 DONE = {"say": "Done."}
 
@@ -49,6 +53,27 @@ async def talking(repo, runtime, *, env=None, ask=None, resume=None, observe=Non
     async with open_chat(flags, caller, ask=ask, resume=resume and Path(resume)) as chat:
         chat.events = events
         yield chat
+
+
+def converse_here(cli, script, root, sittings, answers):
+    """For `offline`: each sitting resumes the last, and `answers` maps a word of a command to one."""
+    os.environ.update({f"XDG_{name}_HOME": str(cli.folder / name) for name in ("STATE", "CACHE", "CONFIG")})
+    scripted, events, results = cli.runtime.scripted, [], []
+    options = Options(runtime=cli.name, checks=[CHECK], pass_env=list(scripted.env) or None)
+
+    async def ask(permission):
+        return next(answer for word, answer in answers.items() if word in permission.summary)
+
+    async def main(environ):
+        caller = Caller(directory=root, environ=environ, observe=events.append)
+        for texts in sittings:
+            last = Path(results[-1].run_dir) if results else None
+            async with open_chat(options, caller, model=scripted.model, resume=last, ask=ask) as chat:
+                results.extend([await chat.send(text) for text in texts])
+
+    with ScriptedModel(script) as model:
+        anyio.run(main, cli._environ(model))
+    return results, events, model.requests
 
 
 def of_type(events, kind):

@@ -100,6 +100,12 @@ def _responses(reply, n):
     whole["incomplete_details"] = {"reason": "max_output_tokens"} if reply.length else None
     whole["access_programs"] = None
     events = [{"type": "response.created", "response": {**whole, "status": "in_progress", "output": []}}]
+    place = {"item_id": f"msg_{n}", "output_index": int(bool(reply.thought)), "content_index": 0}
+    events += [
+        {"type": "response.output_text.delta", **place, "delta": piece, "logprobs": []}
+        for piece in _halves(reply.text)
+        if piece
+    ]
     events += [
         {"type": "response.output_item.done", "output_index": i, "item": x} for i, x in enumerate(items)
     ]

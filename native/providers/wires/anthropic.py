@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from verilane.contracts.agent import Usage
 from verilane.native.providers.history import Answered, Call, Said
+from verilane.native.providers.pieces import wrote
 from verilane.native.providers.wires.base import (
     Answer,
     Json,
@@ -111,6 +112,7 @@ class _Reader(Reader):
                 self._pieces[event["index"]] = {}
             case "content_block_delta" if name := _DELTAS.get(event["delta"]["type"]):
                 self._pieces[event["index"]].setdefault(name, []).append(event["delta"][name])
+                wrote(event["delta"][name] if name == "text" else "")
             case "message_delta":
                 self._usage |= present(**event.get("usage") or {})
                 self._reason = event["delta"].get("stop_reason") or self._reason

@@ -7,6 +7,7 @@ from typing import Any
 from verilane.contracts.agent import Usage
 from verilane.native.providers.faults import classify, passing
 from verilane.native.providers.history import Answered, Said
+from verilane.native.providers.pieces import wrote
 from verilane.native.providers.wires.base import (
     NO_STREAMS,
     Answer,
@@ -158,10 +159,10 @@ class ChatReader(Reader):
             self._read_call(piece, whole)
 
     def _read_content(self, content: Any) -> None:
-        if isinstance(content, str):
-            self._text.append(content)
-        else:
-            self._text += [part["text"] for part in content if part.get("type") == "text"]
+        if not isinstance(content, str):
+            content = "".join(part["text"] for part in content if part.get("type") == "text")
+        self._text.append(content)
+        wrote(content)
 
     def _read_detail(self, detail: Json) -> None:
         """OpenRouter streams a signed block in fragments, and wants it back in one piece."""

@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from verilane.native.providers.faults import passing
 from verilane.native.providers.history import Answered, Said
+from verilane.native.providers.pieces import wrote
 from verilane.native.providers.wires.base import (
     Answer,
     Json,
@@ -123,6 +124,7 @@ class _Reader(Reader):
             answer.parts += [{"text": text, "thought": True, **signed}] if signed else []
         else:
             answer.text += text
+            wrote(text)
             # A signed part goes back exactly as it came, even an empty one.
             if not signed and answer.parts and answer.parts[-1].keys() == {"text"}:
                 answer.parts[-1]["text"] += text

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from verilane.native.providers.faults import classify, passing
 from verilane.native.providers.history import Answered, Call, Said
+from verilane.native.providers.pieces import wrote
 from verilane.native.providers.wires.base import (
     NO_STREAMS,
     Answer,
@@ -87,6 +88,7 @@ class _Reader(Reader):
             self._items.append(event["item"])
         elif kind == "response.output_text.delta":
             self._deltas.append(event["delta"])
+            wrote(event["delta"])
         elif kind in _ENDINGS:
             self._end(event["response"], failed=kind == "response.failed")
 

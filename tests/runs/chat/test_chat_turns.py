@@ -1,5 +1,6 @@
 """Turns of a conversation, on the scripted native model."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -9,16 +10,13 @@ import pytest
 from support.chats import DONE, FIX, command, edit, journal, of_type, scripted, talking, told, write
 from support.command import CALC, FIXED, verilane
 from support.judging import codes, ending
+from support.model_calls import MODELS
+from support.model_server import ModelServer, Reply
 from verilane.contracts.errors import UsageError
 
 pytestmark = [pytest.mark.real, pytest.mark.anyio]
 
 VERIFIED = ("verified", "verified")
-
-
-@pytest.fixture
-def repo(make_repo):
-    return make_repo(CALC)
 
 
 async def always(permission):
@@ -127,19 +125,24 @@ async def test_the_cost_budget_is_the_conversations_and_each_turn_reports_its_ow
     assert second.terminal_reason == "cost_limit"
 
 
-async def test_the_users_edits_between_turns_become_the_base(repo, tmp_path):
+@pytest.mark.parametrize(("sandbox", "overlay_from"), [("bwrap", "1"), ("landlock", "9999")])
+async def test_the_users_edits_between_turns_become_the_base(
+    repo, tmp_path, monkeypatch, sandbox, overlay_from
+):
+    monkeypatch.setenv("VERILANE_OVERLAY_MIN_FILES", overlay_from)
     look = command("cat notes.txt mine.local; git status --short")
     runtime = scripted(tmp_path, command("echo kept > mine.local"), FIX, DONE, look, DONE, DONE)
-    async with talking(repo, runtime, ask=always, repair=0) as chat:
+    async with talking(repo, runtime, ask=always, repair=0, sandbox=sandbox) as chat:
         await chat.send("Fix add.")
         (repo.root / "notes.txt").write_text("mine\n")
+        (repo.root / "added.txt").write_text("mine\n")
         moved = await chat.send("Look.")
         (repo.root / "check.py").write_text(CALC["check.py"] + "assert add(1, 1) == 3\n")
         stricter = await chat.send("And now?")
     assert (ending(moved), moved.changed_files) == (VERIFIED, ["calc.py"])
     assert "mine\nkept\n M calc.py" in of_type(chat.events, "tool.finished")[-1].output
     assert "notes.txt" not in of_type(chat.events, "tool.finished")[-1].output
-    assert "first: notes.txt." in told(moved)
+    assert "first: added.txt, notes.txt." in told(moved)
     assert stricter.verdict == "failed"
 
 
@@ -192,4 +195,39 @@ async def test_an_edit_during_a_turn_holds_back_that_turn_alone(repo, tmp_path):
 
     async with talking(repo, scripted(tmp_path, FIX, DONE, DONE), observe=meddle) as chat:
         assert ending(await chat.send("Fix add.")) == ("needs_review", "source_moved")
+        assert ending(await chat.send("Well?")) == VERIFIED
+
+
+async def test_compaction_keeps_the_users_latest_message_word_for_word(repo, tmp_path):
+    (repo.root / "big.txt").write_text("some words on a line\n" * 2000)
+    reads = [{"tool": "read_file", "args": {"path": "big.txt", "offset": n + 1}} for n in range(8)]
+    runtime = scripted(tmp_path, DONE, *reads, DONE, context_tokens=9000)
+    async with talking(repo, runtime) as chat:
+        await chat.send("Hello.")
+        result = await chat.send("Read big.txt, zebra.")
+    head = [each for each in journal(result) if each["kind"] == "compacted"][-1]["messages"][0]["text"]
+    assert "began\nHello." in head
+    assert "which you are on\nRead big.txt, zebra." in head
+
+
+async def test_a_key_stays_a_secret_after_a_switch_and_in_a_later_sitting(repo, tmp_path):
+    with ModelServer() as server:
+        leak = json.dumps({"path": "key.txt", "content": server.environ["OPENAI_API_KEY"]})
+        server.replies += [Reply(calls=[("write_file", leak)]), Reply("Done.")]
+        async with talking(repo, f"native:{MODELS['chat']}", env=server.environ) as chat:
+            await chat.send("Fix add.")
+            await chat.switch(scripted(tmp_path, FIX, DONE))
+            switched = await chat.send("Go on.")
+        async with talking(repo, None, env=server.environ, resume=switched.run_dir) as chat:
+            resumed = await chat.send("Well?")
+    assert ending(switched) == ending(resumed) == ("rejected", "secret")
+
+
+async def test_a_copy_that_gives_no_patch_costs_no_earlier_work(repo, tmp_path):
+    runtime = scripted(tmp_path, FIX, DONE, command("truncate -s 2G huge.bin"), DONE, DONE)
+    async with talking(repo, runtime, ask=always) as chat:
+        await chat.send("Fix add.")
+        refused = await chat.send("Make a big file.")
+        assert (ending(refused), b"a + b" in chat.patch) == (("rejected", "patch_too_large"), True)
+    async with talking(repo, None, resume=refused.run_dir) as chat:
         assert ending(await chat.send("Well?")) == VERIFIED
