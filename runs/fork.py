@@ -118,9 +118,11 @@ async def _rungs(left: list[Rung], flags: Options, model: str | None, caller: Ca
 def _settings(parent: Request, flags: Options) -> Settings:
     given = merge_settings(flags, ProjectConfig(), UserConfig(), parent.directory)
     changes = {
-        name: getattr(given, name) for name in Settings.model_fields if getattr(flags, name) is not None
+        name: getattr(given, name) for name in Settings.model_fields if getattr(flags, name, None) is not None
     }
-    for name in changes.keys() & {"deny", "permit", "forbid"}:
+    if flags.permit:
+        changes["user_permit"] = given.user_permit
+    for name in changes.keys() & {"deny", "permit", "user_permit", "forbid"}:
         changes[name] = [*getattr(parent.settings, name), *changes[name]]
     return parent.settings.model_copy(update={"keep_workspace": False, **changes})
 

@@ -10,14 +10,15 @@ import anyio
 from verilane.contracts.agent import Outcome
 from verilane.contracts.events import AttemptFinished, AttemptStarted
 from verilane.contracts.findings import Finding, Severity, decide
-from verilane.contracts.request import Task
+from verilane.contracts.request import NATIVE, Task
 from verilane.contracts.result import Attempt
 from verilane.contracts.session import Standing
 from verilane.contracts.verdicts import Failure, Verdict
 from verilane.native.desk import Allowance
 from verilane.policy.conversing import all_requests
 from verilane.policy.instructions import build_feedback
-from verilane.runs.lanes import Lane, journal_folder, new_lane
+from verilane.runs.cli_lane import CliLane
+from verilane.runs.lanes import Lane, NativeLane, journal_folder
 from verilane.runs.run import Run
 from verilane.runs.seat import Seat
 from verilane.verify.base_trial import base_beside, may_overlap, try_base
@@ -68,7 +69,9 @@ class Ladder:
     async def climb(self) -> None:
         while True:
             index = self._standing.rung
-            lane = new_lane(self._run, self._job, self._task.text, self._task.rungs[index], index, self._seat)
+            rung = self._task.rungs[index]
+            kind = NativeLane if rung.runtime == NATIVE else CliLane
+            lane = kind(self._run, self._job, self._task.text, rung, index, self._seat)
             while self._standing.rung == index:
                 following, self._interrupted = self._next(await self._attempt(lane)), None
                 if following is None:

@@ -94,6 +94,8 @@ def _told(event: events.Event) -> tuple[str, str] | None:
             )
         case events.AgentMessage() | events.AgentThought() | events.AgentNotice():
             return event.type.removeprefix("agent."), event.text
+        case events.UserMessage():
+            return "user", event.text
         case events.ToolStarted():
             return "tool", f"{event.tool} {event.summary}"
         case events.ToolFinished(ok=False):

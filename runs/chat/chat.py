@@ -23,11 +23,12 @@ from verilane.runs.apply import apply_run
 from verilane.runs.chat import reopening
 from verilane.runs.chat.files import Files, Moved
 from verilane.runs.chat.past import Past, read_past
+from verilane.runs.chat.settings import its_own_settings, settle_turn
 from verilane.runs.choice import require_rules_to_hold
 from verilane.runs.history import load_record, open_run
 from verilane.runs.ladder import STANDING_FILE, Ladder, Pickup, cost_so_far
 from verilane.runs.lanes import journal_folder
-from verilane.runs.plan import Caller, Site, new_request, open_site, settle
+from verilane.runs.plan import Caller, Site, new_request, open_site
 from verilane.runs.resume import START_FILE
 from verilane.runs.run import Run
 from verilane.runs.rungs import choose_rungs, credentials, with_models_resolved
@@ -38,7 +39,6 @@ from verilane.workspace.names import some
 
 SET_ASIDE_FILE = "state/set-aside.patch"
 
-_ADDING = ("deny", "permit", "forbid")
 _IN_THE_COPY = ("setup", "carry", "sandbox")
 _IN_THE_BRIEFING = ("checks", "allow", "deny", "forbid")
 
@@ -193,7 +193,7 @@ class Chat:
     def _take_up(self, past: Past) -> None:
         request, environ = past.request, self._caller.environ
         self.past = reopening.earlier_events(past.path, Secrets(environ.items()))
-        self._own_settings = reopening.its_own_settings(self._site, self._files.base, request.settings)
+        self._own_settings = its_own_settings(self._site, self._files.base, request.settings)
         self._keys = reopening.earlier_keys(past, environ)
         self._diverged = bool(past.conversation) and reopening.was_continued(past.path)
         self._news = [*([] if request.turn else [conversing.USER_IS_HERE]), conversing.NEW_COPY]
@@ -201,16 +201,8 @@ class Chat:
             self._notes += modes_changed_since(self._site, (past.path / MODES_FILE).read_bytes())
 
     def _settle(self, rungs: Sequence[Rung]) -> tuple[Settings, list[Finding]]:
-        flags = self._options
-        own = {name: value for name, value in self._own_settings.items() if getattr(flags, name) is None}
-        if "checks" in own:
-            flags = flags.model_copy(update={"checks": [step.command for step in own["checks"]]})
-        if "hidden_tests" in own:  # As a flag, it is checked against the new base.
-            flags = flags.model_copy(update={"hidden_tests": own.pop("hidden_tests")})
-        settings, notes = settle(self._site, self._files.base, flags)
-        for name in self._own_settings.keys() & _ADDING:
-            own[name] = list(dict.fromkeys([*self._own_settings[name], *getattr(settings, name)]))
-        settings = with_models_resolved(settings.model_copy(update=own), self._caller.environ)
+        settings, notes = settle_turn(self._site, self._files.base, self._options, self._own_settings)
+        settings = with_models_resolved(settings, self._caller.environ)
         require_rules_to_hold(Task(text="", **dict(rungs[0]), fallbacks=list(rungs[1:])), settings)
         return settings, notes
 

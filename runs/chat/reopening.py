@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from verilane.contracts.config import Options, Settings
 from verilane.contracts.errors import UsageError, VerilaneError
 from verilane.contracts.events import AttemptStarted, Event, PatchCaptured, UserMessage
 from verilane.contracts.request import NATIVE, Request, Task
@@ -13,7 +11,6 @@ from verilane.contracts.verdicts import Verdict
 from verilane.host.places import state_dir
 from verilane.native.journal import Journal
 from verilane.policy.secrets import Secrets
-from verilane.policy.settings import load_project_config, load_user_config, merge_settings
 from verilane.runs.chat.past import Past, read_past
 from verilane.runs.history import find_bundle, has_begun, is_own, load_record, open_run, read_part
 from verilane.runs.lanes import journal_folder
@@ -115,17 +112,6 @@ def _left_behind(site: Site, base: Base, past: Past, work_dir: Path) -> Candidat
         if path not in new and any(name in f"/{path}/" for name in hidden)
     }
     return store.between(base, store.derive(found.tree, shelved)) if found.changes else None
-
-
-def its_own_settings(site: Site, base: Base, stored: Settings) -> dict[str, Any]:
-    """Those that the run had from its flags. The rest follow the files that they came from."""
-    project = load_project_config(site.store, base)
-    plain = merge_settings(Options(), project, load_user_config(), site.source.prefix)
-    own = {name: value for name, value in stored if value != getattr(plain, name)}
-    own.pop("keep_workspace", None)
-    if all(step.origin == "detected" for step in stored.checks):
-        own.pop("checks", None)
-    return own
 
 
 def earlier_keys(past: Past, environ: Mapping[str, str]) -> dict[str, str]:

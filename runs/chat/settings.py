@@ -1,0 +1,37 @@
+"""A turn's settings: today's flags, then those of the run that was taken up, then the present files."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from verilane.contracts.config import Options, Settings
+from verilane.contracts.findings import Finding
+from verilane.policy.settings import load_project_config, load_user_config, merge_settings
+from verilane.runs.plan import Site, settle
+from verilane.workspace.store import Base
+
+_ADDING = ("deny", "permit", "user_permit", "forbid")
+
+
+def its_own_settings(site: Site, base: Base, stored: Settings) -> dict[str, Any]:
+    """Those that the run had from its flags. The rest follow the files that they came from."""
+    project = load_project_config(site.store, base)
+    plain = merge_settings(Options(), project, load_user_config(), site.source.prefix)
+    own = {name: value for name, value in stored if value != getattr(plain, name)}
+    own.pop("keep_workspace", None)
+    if all(step.origin == "detected" for step in stored.checks):
+        own.pop("checks", None)
+    return own
+
+
+def settle_turn(
+    site: Site, base: Base, flags: Options, own: Mapping[str, Any]
+) -> tuple[Settings, list[Finding]]:
+    kept = {name: value for name, value in own.items() if getattr(flags, name, None) is None}
+    if "checks" in kept:
+        flags = flags.model_copy(update={"checks": [step.command for step in kept["checks"]]})
+    if "hidden_tests" in kept:  # As a flag, it is checked against the new base.
+        flags = flags.model_copy(update={"hidden_tests": kept.pop("hidden_tests")})
+    settings, notes = settle(site, base, flags)
+    for name in own.keys() & _ADDING:
+        kept[name] = list(dict.fromkeys([*own[name], *getattr(settings, name)]))
+    return settings.model_copy(update=kept), notes
