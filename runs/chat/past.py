@@ -66,7 +66,7 @@ def read_past(path: Path, secrets: Secrets) -> Past:
         agent=":".join(filter(None, [rung.runtime, rung.model])),
         calls=[f"{each.tool}: {each.summary}" for each in own if isinstance(each, ev.ToolStarted)],
         answer=next((each.text for each in reversed(own) if isinstance(each, ev.AgentMessage)), ""),
-        verdict=f"{result.verdict} ({result.terminal_reason})" if result else "none, as the run was killed",
+        verdict=str(result.verdict) if result else "none, as the run was killed",
     )
     raised = {each.finding.code for each in events if isinstance(each, ev.FindingRaised)}
     return Past(
