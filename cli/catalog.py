@@ -35,6 +35,7 @@ COMMANDS = {
     "list": "history:list_",
     "eval": "evaluating:evaluate",
     "memory": "memory:memory",
+    "acp": "serving:acp",
     "skills": "addons:skills",
     "hooks": "addons:hooks",
     "plugin": "addons:plugin",

@@ -80,6 +80,15 @@ def decode_text(data: bytes, name: str) -> str:
     return re.sub(r"\r+\n?", "\n", text).lstrip("\ufeff").rstrip("\x1a")
 
 
+def as_text(data: bytes) -> str | None:
+    """Any file, to be shown: Latin-1 stands in for an unknown encoding. None if it is binary."""
+    try:
+        text = decode_text(data, "") if data else ""
+    except UsageError:
+        text = data.decode("latin-1")
+    return None if "\0" in text else text
+
+
 def load_values(text: str, name: str, code: str) -> object:
     """With YAML's own types, where `load_model` leaves them to the model."""
     try:

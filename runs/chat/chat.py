@@ -24,6 +24,7 @@ from verilane.runs.chat import reopening
 from verilane.runs.chat.files import Files, Moved
 from verilane.runs.chat.past import Past, read_past
 from verilane.runs.chat.settings import its_own_settings, settle_turn
+from verilane.runs.chat.texts import ChangedText, changed_texts
 from verilane.runs.choice import require_rules_to_hold
 from verilane.runs.history import load_record, open_run
 from verilane.runs.ladder import STANDING_FILE, Ladder, Pickup, cost_so_far
@@ -129,6 +130,15 @@ class Chat:
     def patch(self) -> bytes:
         """The whole change so far, less what has been applied."""
         return self._files.work.patch
+
+    @property
+    def settings(self) -> Settings:
+        """As the latest turn had them."""
+        return self._settings
+
+    def changed_texts(self) -> list[ChangedText]:
+        """`patch` file by file, without secrets. Blocking."""
+        return list(changed_texts(self._site.store, self._files.work.changes, self._secrets))
 
     async def send(self, text: str, *, context: Sequence[Attachment] = ()) -> RunResult:
         """One turn, judged."""

@@ -25,11 +25,20 @@ def add_node_modules(root, *packages):
     need_node()
     target = Path(root, "node_modules")
     for name in packages:
-        (version,) = _PINS[name]["versions"]
-        prefix = _TOOLS / "package" / f"{name}-{version}"
-        if not (prefix / ".installed").exists():
-            missing(f"{name} {version}: run scripts/install-tools {name}")
-        _merge(prefix / "node_modules", target)
+        _merge(_prefix(name) / "node_modules", target)
+
+
+def pinned_program(name):
+    need_node()
+    return _prefix(name) / "bin" / name
+
+
+def _prefix(name):
+    (version,) = _PINS[name]["versions"]
+    prefix = _TOOLS / "package" / f"{name}-{version}"
+    if not (prefix / ".installed").exists():
+        missing(f"{name} {version}: run scripts/install-tools {name}")
+    return prefix
 
 
 def _merge(origin, target):

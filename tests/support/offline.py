@@ -41,6 +41,11 @@ def offline(function, *args, timeout=600):
         return pickle.loads(job.read_bytes())
 
 
+def run_program(argv, cwd, env):
+    """For `offline` to call."""
+    return subprocess.run(argv, cwd=cwd, env=env, capture_output=True, text=True, timeout=300)
+
+
 def _enter():
     uid, gid = os.getuid(), os.getgid()
     unshare = ctypes.CDLL(None, use_errno=True).unshare

@@ -1,0 +1,1 @@
+"""Verilane as an agent of the Agent Client Protocol, for editors."""
