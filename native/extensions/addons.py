@@ -68,7 +68,9 @@ class _Addons(Extension):
             return None
         # As it would run: `permission` is redacted and clipped for display.
         whole = permission.model_copy(update={"summary": tool.summary(), "paths": tool.paths()})
-        return await self._desk.hooks.refusal(whole, tool.model_dump(), self._desk.sandbox)
+        given = tool.model_dump()
+        arguments = given["arguments"] if tool.verbatim else given
+        return await self._desk.hooks.refusal(whole, arguments, self._desk.sandbox)
 
 
 @asynccontextmanager
