@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from support import chats
+from support import chats, servers
 from support.addons import FIX, hook, notes, outputs, own, run_native, skill
 from support.command import CALC, CHECK, verilane
 from support.machine import Machine
@@ -146,6 +146,15 @@ def test_an_eval_keeps_the_users_hooks_and_has_no_skills(tmp_path):
     ((unknown, refused),) = filter(None, (outputs({"run_dir": path}) for path in runs_dir().glob("*/")))
     assert "The body" not in unknown
     assert "`guard` refused" in refused
+
+
+def test_a_hook_judges_a_servers_tool_by_its_arguments(make_repo):
+    own(hook("hooks/guard", """! grep -q '"version": 1.*[]], "arguments": {"a": 13' || exit 2"""))
+    servers.configure({"mcp_servers": {"s": servers.stdio()}})
+    steps = [{"tool": "mcp__s__add", "args": {"a": a, "b": 1}} for a in (13, 41)]
+    refused, added = outputs(run_native(make_repo(CALC), steps, "--permit", "execute:mcp__*").json)
+    assert "`guard` refused" in refused
+    assert "42" in added
 
 
 def test_a_cli_that_never_asks_is_said_to_be_unbound(make_repo, tmp_path):
