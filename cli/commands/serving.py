@@ -15,7 +15,7 @@ def acp(
     *,
     runtime: Annotated[
         list[str] | None,
-        Option("--runtime", "-r", metavar="NAME[:MODEL],...", help="The agent, and others to choose from."),
+        Option("--runtime", "-r", metavar="NAME[:MODEL],...", help="The agent, and those to fall back to."),
     ] = None,
     model: Annotated[
         str | None, Option("--model", "-m", metavar="MODEL", help="The model it should use.")

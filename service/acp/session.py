@@ -139,7 +139,10 @@ class Session:
         said = read_prompt(blocks, self.root, Permissions(self.chat.settings))
         for line in said.left_out:
             self.updates.note(line)
+        rung = self.chat.rung
         result = await self.chat.send(said.text, context=said.attachments)
+        if self.chat.rung != rung:  # The ladder went on to another.
+            self._update({"sessionUpdate": "config_option_update", **self.options()})
         self._report(result)
         # A turn that only answered a question does not bring up a declined patch again.
         seen = self._shown == f"{result.patch_sha256} {result.verdict}"

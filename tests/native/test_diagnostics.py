@@ -159,6 +159,7 @@ def test_a_report_is_bounded_redacted_and_cannot_be_closed_early():
 
 @pytest.mark.slow
 class TestContainment:
+    @pytest.mark.contained
     async def test_it_sees_the_edit_and_changes_nothing(self, make_repo, backend, tmp_path):
         repo = make_repo({**CALC, "lib/a.txt": "a\n"})
         (outside := tmp_path / "outside.txt").write_text("x")

@@ -154,6 +154,13 @@ async def test_cancel_at_any_point_keeps_the_work_and_the_session(repo, playing)
     steps = [write(FIXED), SLEEP, command("touch made"), DONE]
     async with playing(*steps, flags=["--permit", "execute:sleep *"]) as editor:
         session = await editor.new(repo)
+        params = {"sessionId": session, "prompt": [{"type": "text", "text": "No, wait"}]}
+        for message in ({"id": "raw", "method": "session/prompt"}, {"method": "session/cancel"}):
+            editor.process.stdin.write(
+                json.dumps({"jsonrpc": "2.0", **message, "params": params}).encode() + b"\n"
+            )
+        await editor.until(lambda: any(each.get("id") == "raw" for each in editor.wire))
+        assert editor.wire[-1]["result"]["stopReason"] == "cancelled" and not at_work(editor)
         async with anyio.create_task_group() as group:
             group.start_soon(cancel_the_command)
             turn = await editor.say(session, "Fix add")
@@ -283,6 +290,17 @@ async def test_a_runtime_that_fails_is_an_error_and_a_limit_a_stop_reason(repo, 
         assert refusal.value.data["verilane"]["verdict"] == "error"
         await editor.say(session, f"/runtime {script(tmp_path, write(WRONG), DONE, name='b.json')}")
         assert (await editor.say(session, "Fix add"))["stop"] == "max_turn_requests"
+
+
+async def test_the_picker_follows_a_ladder(repo, tmp_path):
+    first, second = (
+        script(tmp_path, {"fail": {"status": 401}}),
+        script(tmp_path, write(FIXED), DONE, name="b.json"),
+    )
+    async with open_editor("acp", "-r", f"{first},{second}") as editor:
+        assert (await editor.say(await editor.new(repo), "Fix add", answers=["allow_once"]))["applied"]
+    (update,) = editor.updates("config_option_update")
+    assert update["configOptions"][0]["currentValue"] == second
 
 
 def test_malformed_messages_are_named_and_the_server_goes_on(repo, tmp_path):
