@@ -10,10 +10,12 @@ import pytest
 
 from support.command import CALC, FIXED, verilane
 from support.desks import TOKEN, Scripted, call, office_on, says
+from support.layers import ALWAYS
 from support.manual import examples
 from verilane.contracts.errors import UsageError
 from verilane.contracts.messages import Message
 from verilane.host.backends import select_backend
+from verilane.host.overlays import overlay_at
 from verilane.host.places import config_dir
 from verilane.native.extensions.diagnostics.findings import HEADING, Problem, report
 from verilane.policy.secrets import Secrets
@@ -72,6 +74,14 @@ def running():
 async def office(make_repo):
     async with office_on(make_repo(CALC), permit=["execute"], forbid=["read:private/"]) as office:
         yield office
+
+
+@pytest.fixture(params=["plain", "overlay"])
+def layered(request, backend, monkeypatch):
+    """Under Landlock, which has no overlays, both are plain copies."""
+    if wanted := request.param == "overlay":
+        monkeypatch.setenv(*next(iter(ALWAYS.items())))
+    return wanted and backend.overlays
 
 
 @pytest.mark.slow
@@ -160,13 +170,14 @@ def test_a_report_is_bounded_redacted_and_cannot_be_closed_early():
 @pytest.mark.slow
 class TestContainment:
     @pytest.mark.contained
-    async def test_it_sees_the_edit_and_changes_nothing(self, make_repo, backend, tmp_path):
+    async def test_it_sees_the_edit_and_changes_nothing(self, make_repo, backend, layered, tmp_path):
         repo = make_repo({**CALC, "lib/a.txt": "a\n"})
         (outside := tmp_path / "outside.txt").write_text("x")
         with socket.create_server(("127.0.0.1", 0)) as listener:
             env = {"PORT": str(listener.getsockname()[1]), "OUTSIDE": str(outside)}
             configure(toy=toy("curious", env=env, settings={"a": {"b": True}}))
             async with office_on(repo, backend, {"PRIVATE": "1"}) as office:
+                assert bool(overlay_at(office.tree)) == layered
                 first, second = await heard(office, write("one\n"), write("two\n"))
                 assert re.findall(rb"^diff --git a/(\S+)", office.desk.patch(), re.M) == [b"calc.py"]
         assert "could ['home']; edit -32601; settings [True, None]" in first["calc.py"]
@@ -251,7 +262,7 @@ class TestRealServers:
         assert re.fullmatch(r"2:16 error: .*ndefined name .c.*", wrong["calc.py"])
         assert mended == {"calc.py": CLEAN} and not complaints(office)
 
-    async def test_ty_knows_the_projects_environment_and_the_other_edits(self, make_repo, backend):
+    async def test_ty_knows_the_projects_environment_and_the_other_edits(self, make_repo, backend, layered):
         repo = make_repo(CALC)
         await anyio.run_process([sys.executable, "-m", "venv", "--without-pip", repo.root / ".venv"])
         (next(repo.root.glob(".venv/lib/*/site-packages")) / "dep.py").write_text("size: int = 1\n")
