@@ -48,7 +48,9 @@ def sent_in(entries: Sequence[Json]) -> list[Json]:
     ]
 
 
-async def replay(runtime: Runtime, entries: Sequence[Json], resume: Outcome | None = None) -> Replayed:
+async def replay(
+    runtime: Runtime, entries: Sequence[Json], resume: Outcome | None = None, *, streams: bool = False
+) -> Replayed:
     """Replay one turn. `resume` is the outcome of the turn before it."""
     head = entries[0]["turn"]
     answers = deque(entry["allowed"] for entry in entries if "allowed" in entry)
@@ -58,7 +60,9 @@ async def replay(runtime: Runtime, entries: Sequence[Json], resume: Outcome | No
 
     asks = head.get("asks", False)
     runtime = runtime.asking() if asks else runtime
-    turn = Turn(head["prompt"], head["model"], resume=resume, approve=as_recorded if asks else None)
+    turn = Turn(
+        head["prompt"], head["model"], resume=resume, approve=as_recorded if asks else None, streams=streams
+    )
     adapter = find_adapter(runtime.protocol)
     runtime = with_events(runtime, adapter)
     passed = {name: f"[{name}]" for name in head.get("passed", ())}

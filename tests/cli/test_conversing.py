@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pexpect
@@ -11,7 +12,9 @@ import pytest
 from support.chats import DONE, FIX, command, edit, scripted
 from support.command import CALC, CHECK, FIXED, VERILANE, environment, verilane
 from support.manual import examples
-from verilane.cli import routing
+from verilane.cli import routing, turns
+from verilane.contracts.config import Options
+from verilane.contracts.errors import UsageError
 from verilane.runs.shelves import runs_dir
 
 
@@ -66,6 +69,12 @@ def test_on_a_terminal_a_slip_is_a_usage_error(tmp_path, arguments, said):
         subprocess.list2cmdline([*VERILANE, *arguments]), cwd=tmp_path, env=environment(), withexitstatus=True
     )
     assert (code, said in out.decode(), runs_dir().exists()) == (2, True, False), out
+
+
+def test_a_missing_textual_is_named_with_its_install_command(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "textual", None)
+    with pytest.raises(UsageError, match=r"pip install 'verilane\[tui\]'"):
+        turns.open_screen(turns.Start(Options(), tmp_path, None, None), None)
 
 
 @pytest.mark.slow

@@ -139,10 +139,3 @@ def test_a_real_cli_asks_streams_and_follows_up(name, repo, tmp_path):
     last = json.dumps(next(each.body for each in reversed(requests) if "Remember?" in json.dumps(each.body)))
     assert ("zebra" in last, "The conversation so far" in last) == (True, False)
     assert [each.usage.output_tokens for each in results][1:] == [40, 20]
-
-
-@pytest.mark.parametrize("name", ["pi", "gemini", "opencode"])
-def test_other_protocols_stream(name, repo, tmp_path):
-    cli = RealCli(name, tmp_path / "cli")
-    _, events, _ = cli._offline(converse_here, [Say("It subtracts, I think.")], repo.root, [["Why?"]], {})
-    assert "".join(each.text for each in of_type(events, "agent.delta")) == "It subtracts, I "

@@ -7,12 +7,15 @@ import pytest
 from support.chats import of_type, talking
 from support.model_calls import MODELS
 from support.model_server import ModelServer, Reply
+from support.scenarios import recording_path
 from verilane.contracts.events import AgentDelta, AgentMessage
 from verilane.contracts.messages import Message
 from verilane.native.providers import open_model
 from verilane.native.providers.pieces import pieces_to
 from verilane.policy.secrets import Secrets
 from verilane.runs.deltas import Deltas
+from verilane.runtimes.registry import find_runtime
+from verilane.runtimes.replay import load_recording, replay
 
 PHRASE = "correct horse battery staple"
 BODY = "Zm9vYmFy" * 5
@@ -75,6 +78,17 @@ async def test_every_wire_streams_and_a_retry_takes_its_text_back(wire):
                 await model.complete("", [Message(role="user", text="Go.")], [])
     assert "".join(each.text for each in events) == "First try. Second try. "
     assert shown(events) == "Second try. "
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    "name", ["claude-agent-acp", "gemini", "omp", "opencode", "opencode-acp", "pi", "qwen"]
+)
+async def test_the_pieces_in_a_recorded_stream_add_up_to_its_message(name):
+    runtime = find_runtime(name)
+    (entries,) = load_recording(recording_path(name, runtime.tested_versions[0], "gave-up"))
+    events = (await replay(runtime, entries, streams=True)).events
+    assert shown(of_type(events, "agent.delta")) == of_type(events, "agent.message")[-1].text
 
 
 @pytest.mark.real
