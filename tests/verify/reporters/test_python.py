@@ -99,6 +99,19 @@ async def test_plans(make_repo, line):
         assert outcomes(seen) == {good.id: "failed"}
 
 
+@pytest.mark.slow
+async def test_pytest_looks_up_the_source_of_real_failures_and_not_of_planted_ones(make_repo):
+    async with bench_on(make_repo(PROJECT)) as check:
+        first = await check("pytest -q -k 'good or bad'")
+        good, bad = (first.report.cases[f"test_a.py::T::test_{name}"] for name in ("good", "bad"))
+        assert "def test_bad" in (await check("pytest -q", Plan(only=[bad]))).execution.tail
+
+        planted = PROJECT["test_a.py"].replace("pass", "assert 1 == 7", 1).encode()
+        seen = await check("pytest -q --tb=long", Plan(only=[good], plant={"test_a.py": planted}))
+        assert "def test_good" not in seen.execution.tail
+        assert seen.report.cases[good.id].message == "assert 1 == 7"
+
+
 async def test_the_hook_changes_nothing_that_a_check_can_rely_on(make_repo):
     files = {
         "own/sitecustomize.py": "import builtins; builtins.OWN = True",

@@ -62,6 +62,9 @@ class _Selection:
         if self.journal.only and (isinstance(self, _Plugin) or hasattr(config, "workerinput")):
             wanted = [item for item in items if _place(config.rootdir, item.nodeid)[::2] in self.journal.only]
             items[:] = wanted or items
+            if self.journal.plan["plant"]:
+                # To show a failure's source, pytest parses its whole file again. Nobody reads a planted one.
+                config.option.tbstyle = "line"
 
     # After -k and -m have made their choice.
     pytest_collection_modifyitems.pytest_impl = {"trylast": True}  # type: ignore[attr-defined]
