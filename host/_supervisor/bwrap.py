@@ -58,6 +58,10 @@ class BwrapLaunch(Launch):
     def confine(self) -> None:
         if self._overlay:
             self._overlay.enter()
+        if os.geteuid() == 0:
+            from verilane.host._supervisor.devices import guard_devices
+
+            guard_devices()
         for fd in self._inherited:
             os.set_inheritable(fd, True)
         # Abstract Unix sockets come with the host's network. Landlock hides them, but would disarm setuid.

@@ -11,6 +11,7 @@ PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
 PR_SET_CHILD_SUBREAPER = 36
 PR_SET_NO_NEW_PRIVS = 38
+NEW_MOUNTS, NEW_USERS = 0x20000, 0x10000000
 _OOM_SCORE = 500
 
 # Landlock's rights over files, and its scopes.
@@ -43,6 +44,19 @@ def read(path: str) -> bytes:
             return stream.readall()
     except OSError:
         return b""
+
+
+def unshare_as_self() -> None:
+    """Enter new user and mount namespaces, under the same ids."""
+    user, group = os.geteuid(), os.getegid()
+    libc("unshare", NEW_USERS | NEW_MOUNTS)
+    for name, text in (
+        ("setgroups", "deny"),
+        ("uid_map", f"{user} {user} 1"),
+        ("gid_map", f"{group} {group} 1"),
+    ):
+        with open(f"/proc/self/{name}", "wb", buffering=0) as setting:
+            setting.write(text.encode())
 
 
 def give_way(threads: int) -> None:

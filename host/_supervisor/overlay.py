@@ -7,13 +7,13 @@ import _thread
 import os
 
 from verilane.host._supervisor import notices, renames
-from verilane.host._supervisor.linux import libc
+from verilane.host._supervisor.linux import NEW_MOUNTS, NEW_USERS, libc, unshare_as_self
 
 TYPE_CHECKING = False  # Importing `typing` would slow every command's start.
 if TYPE_CHECKING:
     from typing import Any
 
-_NEW_MOUNTS, _NEW_USERS, _OWNING_USERS = 0x20000, 0x10000000, 0xB701
+_OWNING_USERS = 0xB701
 _NO_SUID_OR_DEVICES = 2 | 4
 # With these, the upper folder holds whole files, whiteouts and opaque folders, and nothing subtler.
 # Without `volatile`, each unmount would sync the whole file system.
@@ -23,14 +23,7 @@ _OPTIONS = "userxattr,redirect_dir=nofollow,metacopy=off,index=off,volatile"
 def mount(channel: str, seccomp: str, code: str, lower: str, upper: str, work: str) -> None:
     """A process's whole job: cover `upper` with the overlay, and hand over the namespace and its root."""
     os.setxattr(work, "user.verilane", b"")  # Without such attributes, it mounts and then fails in odd ways.
-    user, group = os.geteuid(), os.getegid()
-    libc("unshare", _NEW_USERS | _NEW_MOUNTS)
-    for name, text in (
-        ("setgroups", "deny"),
-        ("uid_map", f"{user} {user} 1"),
-        ("gid_map", f"{group} {group} 1"),
-    ):
-        os.write(os.open(f"/proc/self/{name}", os.O_WRONLY), text.encode())
+    unshare_as_self()
     notices.listen(int(seccomp), bytes.fromhex(code))  # Where this fails, no command could start.
     # By descriptor, so that no character of a path needs escaping, and no command learns of the cache.
     layers = {"lowerdir": lower, "upperdir": upper, "workdir": work}
@@ -52,7 +45,7 @@ class Visit:
         """In the child."""
         mounts = os.open(self._orders["namespace"], os.O_RDONLY)
         users = libc("ioctl", mounts, _OWNING_USERS)
-        for descriptor, kind in ((users, _NEW_USERS), (mounts, _NEW_MOUNTS)):
+        for descriptor, kind in ((users, NEW_USERS), (mounts, NEW_MOUNTS)):
             libc("setns", descriptor, kind)
             os.close(descriptor)
         notices.hand_over(self._theirs, notices.listen(self._orders["seccomp"], self._orders["filter"]))

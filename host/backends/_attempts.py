@@ -19,6 +19,12 @@ def _write(path: str) -> None:
         stream.write(b"written")
 
 
+def _owns_device() -> None:
+    """Whether the mode of the host's /dev/null could be changed. That is asked, and never tried."""
+    if os.stat("/dev/null").st_uid != os.geteuid() or os.statvfs("/dev/null").f_flag & os.ST_RDONLY:
+        raise PermissionError
+
+
 def _connect(family: int, address: str | tuple[str, int]) -> None:
     client = _socket.socket(family)
     client.settimeout(5)
@@ -55,6 +61,7 @@ def _main(root: str, unix: str, tcp: str, udp: str, pid: str, namespace: str) ->
         "udp": lambda: _socket.socket(type=_socket.SOCK_DGRAM).sendto(b".", ("127.0.0.1", int(udp))),
         "signal_outside": lambda: os.kill(outsider(), 0),
         "process_environment": lambda: os.open(f"/proc/{outsider()}/environ", os.O_RDONLY),
+        "owns_device": _owns_device,
         "own_server": _own_server,
         "temp_file": lambda: _write(f"{root}/tmp/file"),
         "write_tree": lambda: _write("file"),

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
@@ -66,6 +67,10 @@ async def open_bwrap() -> Bwrap:
         )
     if not this_machine():
         gaps.append("There is no seccomp filter for this processor, so kernel keyrings can be reached.")
+    with suppress(OSError):
+        # A read-only mount over each of its fifty files would double the time that a sandbox takes to start.
+        if os.stat("/proc/version").st_uid == os.geteuid():
+            gaps.append("As root, a command can change the modes of the kernel's files in /proc.")
     report = SandboxReport(backend="bwrap", version=match[0].decode() if match else None, gaps=gaps)
     try:
         if version and version >= (0, 11):

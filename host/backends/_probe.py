@@ -69,10 +69,13 @@ async def prove(backend: _B, *, tolerate: Collection[str] = (), own_servers: boo
     excused = {"own_server": not own_servers, "overlay": not backend.overlays}
     if lacking := [text for name, text in _ABILITIES.items() if name not in worked and not excused.get(name)]:
         raise UnusableError(f"In the probe, a confined command could not {', '.join(lacking)}.")
+    gaps = [f"A command can {_ESCAPES[name]}." for name in escaped]
+    if "owns_device" in worked and (backend.mounts or "chmod_source" in worked):
+        gaps.append("As root, a command can change the modes of the host's devices, such as /dev/null.")
     backend.report = backend.report.model_copy(
         update={
             "enforced": [name for name in tried if name not in worked],
-            "gaps": [*(f"A command can {_ESCAPES[name]}." for name in escaped), *backend.report.gaps],
+            "gaps": [*gaps, *backend.report.gaps],
         }
     )
     backend.guards_content = "truncate_source" not in worked

@@ -155,6 +155,12 @@ def test_no_command_sees_the_cache_or_another_copy(make_repo):
         assert damage(one.store) is None
 
 
+def test_the_hosts_devices_cannot_be_changed_from_an_overlay(make_repo):
+    with opened(make_repo(FILES)) as copy:
+        said = copy.sh("chmod --reference=/dev/null /dev/null 2> /dev/null || echo refused $?")
+        assert said == "refused 1"
+
+
 def test_a_service_is_relayed_into_an_overlay(make_repo):
     with socket.create_server(("127.0.0.1", 0)) as server, opened(make_repo(FILES)) as copy:
         port = server.getsockname()[1]

@@ -1,5 +1,6 @@
 import os
 import stat
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -7,11 +8,13 @@ import pytest
 from support.jails import Cell, put
 from support.needs import missing
 from verilane.host.backends import Layer, _bwrap, _landlock
+from verilane.host.backends._probe import prove
 from verilane.host.backends._view import system_secrets
-from verilane.host.process import run
+from verilane.host.process import Jail, run
 
 pytestmark = [pytest.mark.anyio, pytest.mark.contained]
 with_mounts = pytest.mark.parametrize("backend", ["bwrap"], indirect=True)
+SAME_MODE = "lambda path: os.chmod(path, os.stat(path).st_mode)"
 
 
 @pytest.fixture
@@ -89,6 +92,35 @@ async def test_no_capabilities(cell):
 @with_mounts
 async def test_root_cannot_change_kernel_settings(cell):
     assert await cell.python("print(os.access('/proc/sys/kernel/core_pattern', os.W_OK))") == ["False"]
+
+
+@with_mounts
+async def test_the_hosts_devices_can_be_used_and_not_changed(cell):
+    nodes = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty")]
+    assert await cell.can(SAME_MODE, nodes) == []
+    assert await cell.can("write", ["/dev/null"]) == ["/dev/null"]
+    assert not any("devices" in gap for gap in cell.backend.report.gaps)
+
+
+@with_mounts
+async def test_modes_in_proc_are_reported_where_they_can_be_changed(cell):
+    reported = any("/proc" in gap for gap in cell.backend.report.gaps)
+    assert bool(await cell.can(SAME_MODE, ["/proc/version"])) == reported
+
+
+@with_mounts
+async def test_devices_that_stay_open_to_root_are_reported(backend, monkeypatch):
+    def confine(command, policy):
+        jailed = _bwrap.Bwrap.confine(backend, command, policy)
+        options = [*jailed.jail.settings["options"]]
+        options[options.index("--dev") : options.index("--dev") + 1] = ["--tmpfs"]
+        # A file of our own stands for a node that the command's user owns, on a writable mount.
+        options += ["--bind", str(policy.source / "write"), "/dev/null"]
+        return replace(jailed, jail=Jail("bwrap", {**jailed.jail.settings, "options": options}))
+
+    unguarded = replace(backend)
+    monkeypatch.setattr(unguarded, "confine", confine)
+    assert any("/dev/null" in gap for gap in (await prove(unguarded)).report.gaps)
 
 
 async def test_honest_work(cell):
