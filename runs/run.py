@@ -47,7 +47,7 @@ from verilane.verify.job import Job
 from verilane.verify.proof import Proof
 from verilane.workspace.copies import make_copy
 from verilane.workspace.landing import base_patch
-from verilane.workspace.layered import damage
+from verilane.workspace.layered import CacheChangedError, damage
 from verilane.workspace.store import Base, Candidate
 
 
@@ -179,6 +179,8 @@ class Run:
                 try:
                     if job := await self._open_job():
                         await work(job)
+                except CacheChangedError as error:
+                    self.report([error.finding])
                 except anyio.get_cancelled_exc_class():
                     result = self._finish(cancelled=True)
                     raise
@@ -227,7 +229,8 @@ class Run:
         if self._job and (self.executions or self.outcome):
             self.enter("source_check")
             self.report(check_source(self.site, self._job.backend))
-            self.report(filter(None, [damage(self.site.store)]))
+            if (found := damage(self.site.store)) and found not in self.findings:
+                self.report([found])
 
     def _decide(self, cancelled: bool) -> tuple[Verdict, str]:
         verdict, reason = decide(self.findings)

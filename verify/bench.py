@@ -29,7 +29,7 @@ from verilane.verify.reporters.report import Report, combine
 from verilane.verify.reporters.rig import Plan, Rig, prepare_untouched
 from verilane.workspace.copies import modified_files, move_copy, stamps
 from verilane.workspace.disk import Folder
-from verilane.workspace.layered import Copy, complete, damage, open_copy
+from verilane.workspace.layered import CacheChangedError, Copy, complete, damage, open_copy
 from verilane.workspace.store import changed_paths
 
 _TAIL_LINES = 40
@@ -104,7 +104,7 @@ class Bench:
         job, sandbox = self.job, self.sandbox
         if self._rig is None:
             self._rig = Rig(sandbox, job.settings.junit)
-            await self._rig.install([each.command for each in job.settings.checks])
+            await self._rig.install()
         access = Access(services=job.settings.services, read=[self._rig.folder], programs=self._rig.programs)
         env = {**sandbox.variables(step.cwd, access), **self.provenance.env, **job.check_env}
         if plan and plan.plant:
@@ -240,7 +240,7 @@ async def open_bench(job: Job, stage: Stage, tree: str) -> AsyncIterator[Bench]:
         yield bench
         # What the base shows is kept beyond this run. For all else, the run asks once, at its end.
         if tree == job.base.tree and (found := await anyio.to_thread.run_sync(damage, job.store)):
-            raise VerilaneError(found.code, found.message)
+            raise CacheChangedError(found)
     finally:
         await bench.remove()
 

@@ -69,11 +69,6 @@ class Loads:
         return bool(self._places) and self.around(case) is not None
 
 
-def covered(case: Case, loads: Iterable[Case]) -> bool:
-    """For one test. To ask about many, build the `Loads` once."""
-    return Loads(loads).cover(case)
-
-
 def _place(load: Case) -> tuple[str, str]:
     return load.runner, "." if load.file is None else load.file
 

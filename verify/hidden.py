@@ -66,7 +66,7 @@ async def run_hidden(
                 continue
             for _ in range(job.settings.retry_flaky + 1):
                 seen = await bench.check(result.seen.step, Plan(lenient=True))
-                if not (problem := _problem(seen, result, files)):
+                if not (problem := _problem(seen, result, files)) or seen.execution.exit_code is None:
                     break
             own = [case for case in seen.report.cases.values() if case.file in files or _is_new(case, result)]
             ran |= {case.file for case in own if case.outcome != "skipped"}

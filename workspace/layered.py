@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from verilane.contracts.errors import UsageError
+from verilane.contracts.errors import UsageError, VerilaneError
 from verilane.contracts.findings import Finding, Severity
 from verilane.host.caches import Entry
 from verilane.host.files import remove_tree
@@ -22,6 +22,14 @@ from verilane.workspace.upper import fill_in, remove_whiteouts
 
 MIN_FILES = 2000
 """With fewer, a plain checkout is about as quick."""
+
+
+class CacheChangedError(VerilaneError):
+    """What a copy of the base showed must be neither used nor stored."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding.code, finding.message)
+        self.finding = finding
 
 
 @dataclass(frozen=True)

@@ -72,11 +72,13 @@ def test_a_sealed_run_that_was_stopped_is_not_verified(make_repo):
     assert "raise --output-limit" in message(result, "checks_over_limit")
 
 
-def test_hidden_tests_that_were_stopped_have_not_passed(make_repo, tmp_path):
+def test_hidden_tests_that_were_stopped_have_not_passed_and_are_not_retried(make_repo, tmp_path):
     write(tmp_path / "hidden", {"test_more.py": TESTS + "\n\n" + FLOOD})
-    options = {"hidden_tests": str(tmp_path / "hidden"), "output_limit": "1M"}
+    options = {"hidden_tests": str(tmp_path / "hidden"), "output_limit": "1M", "retry_flaky": 2}
     result = judged(make_repo(SUITE), {"calc.py": BROKEN.replace("a - b", "b + a")}, **options)
     assert ending(result) == ("failed", "hidden_tests_failed")
+    executions = json.loads(Path(result.run_dir, "verification.json").read_text())["executions"]
+    assert [each["stage"] for each in executions].count("hidden") == 1
     assert "raise --output-limit" in message(result, "checks_over_limit")
 
 

@@ -147,13 +147,11 @@ def test_gates_at_once_share_one_tree_which_gc_removes_when_old(make_repo):
     assert cached_trees() == []
 
 
-def waiting_gate(repo, tmp_path):
-    """A gate whose check on the patch has begun, and ends once `go` is in the copy."""
+def waiting_gate(repo, tmp_path, when="grep -q changed notes.txt"):
+    """A gate whose check has begun, by default on the patch, and ends once `go` is in the copy."""
     (tmp_path / "p").write_bytes(repo.patch({"notes.txt": "changed\n"}))
     (temp := tmp_path / "temp").mkdir()
-    wait = (
-        "if grep -q changed notes.txt; then touch /tmp/begun; until test -e /tmp/go; do sleep 0.05; done; fi"
-    )
+    wait = f"if {when}; then touch /tmp/begun; until test -e /tmp/go; do sleep 0.05; done; fi"
     argv = [*VERILANE, "gate", "--json", "--patch", tmp_path / "p", "--check", f"{wait}; {CHECK}"]
     child = subprocess.Popen(
         argv, cwd=repo.root, env=environment({"TMPDIR": str(temp)}), stdout=subprocess.PIPE
@@ -164,12 +162,14 @@ def waiting_gate(repo, tmp_path):
     return child, begun[0].with_name("go")
 
 
-def test_a_check_that_passes_on_a_changed_cache_is_not_verified(make_repo, tmp_path):
-    child, go = waiting_gate(make_repo(CALC), tmp_path)
+@pytest.mark.parametrize("when", ["grep -q changed notes.txt", "! grep -q changed notes.txt"])
+def test_a_check_that_passes_on_a_changed_cache_is_not_verified(make_repo, tmp_path, when):
+    child, go = waiting_gate(make_repo(CALC), tmp_path, when)
     (cached_trees()[0] / "check.py").write_text("")
     go.touch()
     result = json.loads(child.communicate()[0])
     assert (result["verdict"], result["terminal_reason"]) == ("error", "cache_changed")
+    assert [finding["code"] for finding in result["findings"]].count("cache_changed") == 1
 
 
 def test_sigkill_leaves_no_mount_and_no_lock(make_repo, tmp_path):

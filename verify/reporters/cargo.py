@@ -1,13 +1,13 @@
 """Put a `cargo` of our own on PATH, through which `cargo test` reports each test."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from verilane.host.sandbox import Sandbox
 from verilane.verify.reporters.launchers import provides, write_launcher
 
 
-async def install(sandbox: Sandbox, folder: Path, commands: Sequence[str]) -> None:
+async def install(sandbox: Sandbox, folder: Path) -> None:
     if provides(sandbox, "cargo"):
         write_launcher(folder, "bin/cargo", "cargo.shim")
         write_launcher(folder, "bin/verilane-test-runner", "cargo.runner")

@@ -7,7 +7,7 @@ hook comes in by NODE_OPTIONS, and a `node` on PATH puts it back when a script h
 import re
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from verilane.host.sandbox import Sandbox
@@ -42,7 +42,7 @@ exit 127
 """
 
 
-async def install(sandbox: Sandbox, folder: Path, commands: Sequence[str]) -> None:
+async def install(sandbox: Sandbox, folder: Path) -> None:
     (folder / _HOME).parent.mkdir()
     (folder / "node").rename(folder / _HOME)
     if shutil.which("node", path=sandbox.variables()["PATH"]):

@@ -9,7 +9,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from verilane.host.files import entries, real_folder, remove_tree
@@ -50,7 +50,7 @@ def open_doors(sandbox: Sandbox, folder: Path) -> None:
     (sandbox.scratch / _OPENED).touch()
 
 
-async def install(sandbox: Sandbox, folder: Path, commands: Sequence[str]) -> None:
+async def install(sandbox: Sandbox, folder: Path) -> None:
     if not (sandbox.scratch / _OPENED).exists():
         prefixes = {str(each.path) for each in sandbox.environments() if each.python}
         prefixes |= {str(sandbox.root / path) for path in _tool_environments(sandbox)}

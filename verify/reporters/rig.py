@@ -39,7 +39,7 @@ class Plan:
 class Family(Protocol):
     """A module that gets one family of runners to load its hook."""
 
-    async def install(self, sandbox: Sandbox, folder: Path, commands: Sequence[str]) -> None:
+    async def install(self, sandbox: Sandbox, folder: Path) -> None:
         """Once for each sandbox. `folder` holds a copy of `hooks/`, and its `bin` leads PATH."""
 
     def variables(self, folder: Path, env: Mapping[str, str]) -> dict[str, str]:
@@ -65,14 +65,14 @@ class Rig:
         """Some hooks run on our own interpreter."""
         self._reports = sandbox.exchange
 
-    async def install(self, commands: Sequence[str] = ()) -> None:
+    async def install(self) -> None:
         stage_modules((_HOOKS / "python").glob("[!_]*.py"), self.folder / "python")
         unused = [name for name in ("go", "cargo") if not provides(self._sandbox, name)]
         skipped = shutil.ignore_patterns("__pycache__", "__init__.py", "python", *unused)
         shutil.copytree(_HOOKS, self.folder, ignore=skipped, dirs_exist_ok=True)
         (self.folder / "bin").mkdir()
         for family in _FAMILIES:
-            await family.install(self._sandbox, self.folder, commands)
+            await family.install(self._sandbox, self.folder)
 
     def begin(self, plan: Plan, env: Mapping[str, str]) -> dict[str, str]:
         """Get ready for one check, whose environment would be `env`. Returns the one to use."""
