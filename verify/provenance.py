@@ -9,7 +9,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from anyio import to_thread
@@ -120,7 +120,7 @@ class _Audit:
         python, code = Path(os.path.realpath(sys.executable)), _stage_inspector(sandbox.scratch / "inspector")
         argv = [str(python), "-I", "-S", "-B", "-c", _START, str(code)]
         command = sandbox.command(argv, access=Access(programs=[python], read=[code]))
-        return command, json.dumps(asdict(request)).encode()
+        return command, json.dumps(vars(request)).encode()
 
     def _scripted_interpreters(self) -> list[str]:
         """Those further down PATH that a Makefile or a script of the project may start by their path."""

@@ -1,12 +1,13 @@
 """Which definition a Python name stands for, through imports and base classes."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tree_sitter import Node
 
-from verilane.policy.syntax import text, walk
+from verilane.policy.syntax import text
 from verilane.verify.planting.plot import Plot
 from verilane.verify.source import Source, field, parts, within
 
@@ -41,8 +42,10 @@ class Module:
         self._bound: dict[Node, dict[str, list[Node]]] = {}
         self.imports: dict[str, str] = {}
         """Local name -> dotted origin, from anywhere in the file."""
-        for node in walk(source.root):
-            if node.type in ("import_statement", "import_from_statement"):
+        # A walk through a long file of tests would cost more than parsing it.
+        for word in re.finditer(rb"import\b", source.data):
+            node = source.root.named_descendant_for_byte_range(*word.span())
+            if node and node.type in ("import_statement", "import_from_statement"):
                 self.imports |= _imported(node)
 
     def bound(self, scope: Node) -> dict[str, list[Node]]:

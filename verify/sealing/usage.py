@@ -81,8 +81,9 @@ class Usage:
     def suffix_readers(self, name: str) -> list[str]:
         """The code that puts this file's ending on a computed name, as in `name + ".want"` or `"*.out"`."""
         endings = [re.escape(name[at:]) for at in range(1, len(name)) if name[at] == "."]
+        last = name[name.rfind(".") :]
         ending = re.compile(rf"""(["'`*}}]|%[sv])({"|".join(endings)})["'`]""")
-        return [user for user, text in self.code.items() if endings and ending.search(text)]
+        return [user for user, text in self.code.items() if endings and last in text and ending.search(text)]
 
     def is_namespace(self, folder: str) -> bool:
         """Whether Python code imports from this folder as from a package, though it has no `__init__.py`."""
