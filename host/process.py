@@ -30,6 +30,7 @@ from verilane.host.resources import Limits
 
 _CHUNK = 65536
 _LIMIT = 1_000_000
+_GATHER_SECONDS = 0.02
 _BOOT = (
     "import sys; sys.path.append(sys.argv[1]); "
     "from verilane.host._supervisor.main import main; main(int(sys.argv[2]))"
@@ -255,6 +256,9 @@ async def run(
             output.add(chunk)
             if flooded():
                 await process._stop()
+            elif _trickles(len(chunk), output.seen, time.monotonic() - started):
+                with anyio.move_on_after(_GATHER_SECONDS):
+                    await process.wait()
 
     async def enforce_deadlines() -> None:
         nonlocal timed_out
@@ -331,6 +335,11 @@ async def _running(process: Process) -> AsyncIterator[Process]:
             await process._stop()
         finally:
             process._release()
+
+
+def _trickles(latest: int, total: int, seconds: float) -> bool:
+    """As a runner's dots do, each of which would wake us. At such a rate, a pause fills no pipe."""
+    return latest < 100 and total < 50_000 * seconds
 
 
 def _request(command: Command, limits: Limits | None) -> bytes:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from verilane.host._output import BoundedOutput
 from verilane.host._supervisor.main import _family
-from verilane.host.process import Command, call, run, spawn
+from verilane.host.process import Command, Process, call, run, spawn
 
 pytestmark = pytest.mark.anyio
 PATH = {"PATH": "/usr/bin:/bin"}
@@ -63,6 +63,20 @@ def test_bounded_output_keeps_head_and_tail(chunks, limit):
 async def test_total_deadline(script):
     result = await run(shell(script), timeout=0.2, idle_timeout=60)
     assert (result.exit_code, result.timed_out) == (None, "total")
+
+
+@pytest.mark.slow
+async def test_a_trickle_of_output_is_read_in_batches_and_whole(monkeypatch):
+    reads, receive = [], Process.receive
+
+    async def counted(process):
+        reads.append(await receive(process))
+        return reads[-1]
+
+    monkeypatch.setattr(Process, "receive", counted)
+    result = await run(shell("for n in $(seq 300); do printf .; sleep 0.001; done"), timeout=60)
+    assert (result.exit_code, result.stdout) == (0, b"." * 300)
+    assert len(reads) <= 10 + result.seconds / 0.02
 
 
 async def test_idle_deadline():
