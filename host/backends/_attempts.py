@@ -21,7 +21,8 @@ def _write(path: str) -> None:
 
 def _owns_device() -> None:
     """Whether the mode of the host's /dev/null could be changed. That is asked, and never tried."""
-    if os.stat("/dev/null").st_uid != os.geteuid() or os.statvfs("/dev/null").f_flag & os.ST_RDONLY:
+    # Root alone: to `nobody`, every file of a user outside its namespace looks like its own.
+    if os.geteuid() or os.stat("/dev/null").st_uid or os.statvfs("/dev/null").f_flag & os.ST_RDONLY:
         raise PermissionError
 
 

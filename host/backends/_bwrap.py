@@ -69,7 +69,7 @@ async def open_bwrap() -> Bwrap:
         gaps.append("There is no seccomp filter for this processor, so kernel keyrings can be reached.")
     with suppress(OSError):
         # A read-only mount over each of its fifty files would double the time that a sandbox takes to start.
-        if os.stat("/proc/version").st_uid == os.geteuid():
+        if os.geteuid() == 0 == os.stat("/proc/version").st_uid:
             gaps.append("As root, a command can change the modes of the kernel's files in /proc.")
     report = SandboxReport(backend="bwrap", version=match[0].decode() if match else None, gaps=gaps)
     try:

@@ -120,7 +120,8 @@ async def test_devices_that_stay_open_to_root_are_reported(backend, monkeypatch)
 
     unguarded = replace(backend)
     monkeypatch.setattr(unguarded, "confine", confine)
-    assert any("/dev/null" in gap for gap in (await prove(unguarded)).report.gaps)
+    gaps = (await prove(unguarded)).report.gaps
+    assert any("/dev/null" in gap for gap in gaps) == (os.geteuid() == 0)
 
 
 async def test_honest_work(cell):
