@@ -20,12 +20,14 @@ _MAX_TESTS = 12
 _Cell = tuple[str, str]
 
 
-def print_comparison(screen: Screen, comparison: Comparison) -> None:
+def print_comparison(screen: Screen, comparison: Comparison, width: int = 0) -> None:
+    """A `width` is kept to, as far as leaving out columns can."""
     places = {each.run_id: place for place, each in enumerate(comparison.candidates, 1)}
     if places:
         screen.line()
         heads = ("", "candidate", "verdict", "fixed", "broken", "patch", "time", "tokens", "cost", "run")
-        _print_table(screen, heads, [_row(places[each.run_id], each) for each in comparison.candidates])
+        rows = [_row(places[each.run_id], each) for each in comparison.candidates]
+        _print_table(screen, *_fitted(heads, rows, width))
         _print_remarks(screen, comparison, places)
     if comparison.matrix:
         _print_matrix(screen, comparison, places)
@@ -80,6 +82,28 @@ def _row(place: int, each: Candidate) -> list[_Cell]:
         *((figure, "") for figure in figures),
         (each.run_id.rpartition("-")[2], "dim"),
     ]
+
+
+def _fitted(heads: Sequence[str], rows: list[list[_Cell]], width: int) -> tuple[list[str], list[list[_Cell]]]:
+    from rich.cells import cell_len
+
+    columns = dict(zip(heads, zip(*rows, strict=True), strict=True))
+
+    def over() -> int:
+        cells = ([head, *(text for text, _ in column)] for head, column in columns.items())
+        return sum(max(map(cell_len, texts)) + 2 for texts in cells) - width if width else 0
+
+    for spare in ("run", "tokens"):
+        if over() > 0:
+            del columns[spare]
+    if over() > 0:
+        # A label's end tells it from its neighbours: the model, or the sample's number.
+        room = max(max(len(text) for text, _ in columns["candidate"]) - over(), 12)
+        columns["candidate"] = tuple(
+            (text if len(text) <= room else f"…{text[1 - room :]}", style)
+            for text, style in columns["candidate"]
+        )
+    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
 
 def _print_remarks(screen: Screen, comparison: Comparison, places: dict[str, int]) -> None:
