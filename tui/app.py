@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from textual import on
 from textual.app import App
 from textual.message import Message
 
@@ -54,7 +55,8 @@ class Verilane(App[None]):
             self._due = True
             self.post_message(_Changed())
 
-    def on__changed(self) -> None:
+    @on(_Changed)
+    def _schedule(self) -> None:
         self.set_timer(_FRAME_SECONDS, self._draw)
 
     def _draw(self) -> None:
@@ -91,7 +93,7 @@ def run_app(
         app.run()
     finally:
         # The terminal may be gone, and the work must be kept all the same.
-        if app.session.in_turn or app.session.stopping:
+        if app.session.at_work:
             with suppress(OSError):
                 print("Stopping the agent, and keeping its work…", file=sys.stderr, flush=True)
         try:

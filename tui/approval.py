@@ -1,5 +1,6 @@
 """A request for permission. It never takes the keyboard, so nothing typed for the input box answers it."""
 
+import time
 from typing import cast
 
 from textual.app import ComposeResult
@@ -15,6 +16,7 @@ from verilane.tui.paper import Paper
 from verilane.tui.session import Question
 from verilane.tui.sheet import Sheet
 
+_DOUBLE_CLICK_SECONDS = 0.5
 _WANTS = {"read": "read", "modify": "change", "execute": "run"}
 _CHOICES = {"once": "y  Allow once", "run": "r  Allow for this run", "deny": "n  Deny"}
 
@@ -35,7 +37,7 @@ class ApprovalBox(Vertical):
     DEFAULT_CSS = """
     ApprovalBox { display: none; height: auto; border: round $warning; border-subtitle-style: bold; }
     ApprovalBox:focus-within { border: heavy $warning; }
-    ApprovalBox Paper { height: auto; max-height: 35vh; }
+    ApprovalBox Paper { height: 2; }
     ApprovalBox Horizontal { height: 1; }
     ApprovalBox Button { margin-left: 1; min-width: 0; background: $panel; }
     """
@@ -54,7 +56,7 @@ class ApprovalBox(Vertical):
         super().__init__()
         self.question: Question | None = None
         self.paper = Paper()
-        self._read = False
+        self._read, self._clicked = False, 0.0
 
     def compose(self) -> ComposeResult:
         yield self.paper
@@ -93,7 +95,10 @@ class ApprovalBox(Vertical):
         self.call_after_refresh(self._label)
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
-        self.action_answer(cast(Answer, event.button.id))
+        """The second half of a double click must not answer the next request."""
+        if time.monotonic() - self._clicked > _DOUBLE_CLICK_SECONDS:
+            self._clicked = time.monotonic()
+            self.action_answer(cast(Answer, event.button.id))
 
     def action_answer(self, answer: Answer) -> None:
         """What matters may be at the end of a long request, so allowing first turns its pages."""
@@ -105,8 +110,9 @@ class ApprovalBox(Vertical):
 
     def _label(self) -> None:
         paper = self.paper
-        below = len(paper.lines) - round(paper.scroll_y) - paper.size.height
-        self._read |= paper.size.height > 0 and below <= 0
+        paper.styles.height = rows = max(min(len(paper.lines), self.app.size.height // 3), 1)
+        below = len(paper.lines) - round(paper.scroll_y) - rows
+        self._read |= paper.size.height == rows and below <= 0
         keys = "y, r or n; Esc goes back" if paper.has_focus else "Ctrl+G or a click to answer"
         self.border_title = "Approval"
         self.border_subtitle = f"{below:,} more lines below · {keys}" if below > 0 else keys

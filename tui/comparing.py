@@ -128,6 +128,6 @@ class Contest(Frame[Path | str]):
     def action_leave(self) -> None:
         if self._board:
             self.remark("Stopping…", "yellow")
-            self.session.engine.tell(lambda: self._stop and self._stop.cancel())
+            self.session.engine.tell(lambda: self._stop.cancel() if self._stop else None)
         else:
             self.dismiss(self._box.text)

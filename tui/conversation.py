@@ -46,7 +46,7 @@ class Conversation(Frame[None]):
         self.transcript, self.box, self.composer = Transcript(), ApprovalBox(), Composer()
         self._status, self._waiting = Line(id="status"), Line(id="waiting")
         self._first, self._may_set_up = task, may_set_up
-        self._occupied, self._since, self._warned = False, 0.0, False
+        self.occupied, self._since, self._warned = False, 0.0, False
 
     def body(self) -> ComposeResult:
         yield from (self.transcript, self.box, self._waiting, self._status, self.composer)
@@ -72,6 +72,8 @@ class Conversation(Frame[None]):
         if self._may_set_up and await session.engine.read(is_first_start):
             await self._set_up()
         await session.open()
+        if "," in (session.options.runtime or ""):
+            session.say(f"A conversation has one runtime at a time: {session.runtime}. F2 changes it.")
 
     def sync(self) -> None:
         session = self.session
@@ -122,14 +124,14 @@ class Conversation(Frame[None]):
                     await work()
                 await session.talk()
             finally:
-                self._occupied = False
+                self.occupied = False
                 if session.waiting and self.app.is_running:
                     self.composer.give_back("\n\n".join(session.waiting))
                     session.waiting.clear()
 
-        if self._occupied:
+        if self.occupied:
             raise UsageError("busy", "The agent is still at work. Wait for its verdict, or press Esc.")
-        self._occupied, self._since, session.stopping = True, time.monotonic(), False
+        self.occupied, self._since, session.stopping = True, time.monotonic(), False
         self.attempt(occupied)
 
     def on_composer_submitted(self, event: Composer.Submitted) -> None:
@@ -138,7 +140,7 @@ class Conversation(Frame[None]):
             self.action_command(*command, typed=event.text)
             return
         self.session.send(event.text)
-        if not self._occupied:
+        if not self.occupied:
             self._occupy()
 
     def on_text_area_changed(self) -> None:
@@ -168,7 +170,7 @@ class Conversation(Frame[None]):
     def action_escape(self) -> None:
         if self.focused is not self.composer:
             self.set_focus(self.composer)
-        elif self._occupied:
+        elif self.occupied:
             self.session.cancel()
 
     def action_interrupt(self) -> None:
@@ -176,7 +178,7 @@ class Conversation(Frame[None]):
             self.app.copy_to_clipboard(text)
             self.clear_selection()
             self.composer.move_cursor(self.composer.cursor_location)
-        elif self._occupied:
+        elif self.occupied:
             self.session.cancel()
         elif self._warned:
             self.app.exit()
@@ -227,7 +229,8 @@ class Conversation(Frame[None]):
         self.app.push_screen(Page(self.session, f"verdict of {bundle.name}", note))
 
     async def _switch(self, name: str) -> None:
-        if chosen := name or await self.app.push_screen_wait(RuntimePicker(self.session)):
+        picked = None if name else await self.app.push_screen_wait(RuntimePicker(self.session))
+        if chosen := name or picked:
             try:
                 await self.session.switch(chosen)
             except VerilaneError:

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+from rich.cells import chop_cells
 from rich.console import Console
 from rich.text import Text
 
@@ -36,10 +37,10 @@ def draw(item: Item, width: int, is_open: bool = False) -> list[Text]:
         case Said(who="user"):
             return [Text(), *_quoted(item.text, width, ("> ", "bold cyan"), "bold"), Text()]
         case Said():
-            return _quoted(item.text, width, ("│ ", "magenta"))
+            return _quoted(item.text, width, ("│ ", "#5f87af"))
         case Thought():
             head = _row(
-                width, is_open, ("thought  ", "dim"), (" ".join(item.text[:400].split()), "dim italic")
+                width, is_open, (f"{item.kind}  ", "dim"), (" ".join(item.text[:400].split()), "dim italic")
             )
             return [head, *(_inside(item.text, width) if is_open else ())]
         case Call():
@@ -71,8 +72,6 @@ def cut(text: Text, width: int) -> list[Text]:
     """Split anywhere, with every space kept, as code and commands need."""
     if text.cell_len <= width:
         return [text]
-    from rich.cells import chop_cells
-
     ends, end = [], 0
     for piece in chop_cells(text.plain, max(width - 2, 2))[:-1]:
         ends.append(end := end + len(piece))

@@ -1,4 +1,4 @@
-"""Fold events into what the app shows. Nothing here reads a clock or a file, so a stored run replays alike."""
+"""Fold events into what the app shows. It reads no clock or file, so a stored run replays alike."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -21,7 +21,10 @@ class Said:
 
 @dataclass(frozen=True)
 class Thought:
+    """Words that are not meant for the user: reasoning, or a subagent's answer."""
+
     text: str
+    kind: str = "thought"
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Call:
     summary: str
     state: Literal["running", "ok", "failed", "stopped"] = "running"
     output: str = ""
+    subagent: str | None = None
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,8 @@ def project(events: Iterable[ev.Event], view: View | None = None) -> View:
 
 
 def fold(view: View, event: ev.Event) -> View:
+    if name := ev.speaker(event):
+        return _of_subagent(view, event, name)
     return _of_run(view, event) or _of_runtime(view, event) or _of_agent(view, event) or view
 
 
@@ -185,10 +191,23 @@ def _of_agent(view: View, event: ev.Event) -> View | None:
     return None
 
 
+def _of_subagent(view: View, event: ev.Event, name: str) -> View:
+    """Its model is not the runtime at work, and its words are not the agent's."""
+    match event:
+        case ev.AgentMessage(text=text) | ev.AgentThought(text=text) if text.strip():
+            return view.plus(Thought(text, name))
+        case ev.ToolStarted():
+            return view.plus(Call(event.call_id, f"{name}: {event.tool}", event.summary, subagent=name))
+        case ev.ToolFinished() | ev.AgentNotice():
+            return _of_agent(view, event) or view
+    return view
+
+
 def _finished(view: View, event: ev.ToolFinished) -> View:
     # Some runtimes number their calls from one in each turn.
     for index in reversed(range(len(view.items))):
-        if isinstance(call := view.items[index], Call) and call.call_id == event.call_id:
+        call = view.items[index]
+        if isinstance(call, Call) and (call.call_id, call.subagent) == (event.call_id, ev.speaker(event)):
             done = replace(call, state="ok" if event.ok else "failed", output=event.output)
             return replace(view, items=(*view.items[:index], done, *view.items[index + 1 :]))
     return view

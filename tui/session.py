@@ -1,4 +1,4 @@
-"""One conversation as the app holds it: the projection, and what the user has asked for. It has no widgets."""
+"""One conversation as the app holds it: the projection, and what the user has asked for. No widgets."""
 
 import asyncio
 from collections import deque
@@ -38,6 +38,8 @@ class Session:
         self.busy = ""
         """What is being done, if anything. One thing is done at a time."""
         self.in_turn = self.stopping = self.applied = False
+        self.at_work = False
+        """The engine's own word for it, which outlasts the screen."""
         self.waiting: list[str] = []
         """What the user has sent, and the agent has not heard."""
         self.rivals = ""
@@ -48,7 +50,7 @@ class Session:
         self._chat: Chat | None = None
         self._rung = label(options.runtime or "", model)
         self._events: deque[ev.Event] = deque()
-        self._steering = False
+        self._steering = self._heard = False
 
     @property
     def runtime(self) -> str:
@@ -61,6 +63,7 @@ class Session:
             self.view = fold(self.view, event)
             if isinstance(event, ev.UserMessage) and self.waiting:
                 del self.waiting[0]
+                self._heard = True
 
     def add(self, item: Item) -> None:
         self.catch_up()
@@ -129,17 +132,21 @@ class Session:
         """Turns, until nothing waits. After an error or a cancel, what was not heard stays in `waiting`."""
         while self.waiting:
             self.waiting[:] = ["\n\n".join(self.waiting)]
+            self._heard = False
             result = await self._turn(self.waiting[0])
+            if not self._heard:
+                return
             if self.stopping or result is None or result.verdict in (Verdict.CANCELLED, Verdict.ERROR):
                 return
 
     async def _turn(self, text: str) -> RunResult | None:
         async def send() -> RunResult | None:
             assert self._chat, "the conversation is open"
+            self.at_work = True
             try:
                 return None if self.stopping else await self._chat.send(text)
             finally:
-                self.last = self._chat.last
+                self.last, self.at_work = self._chat.last, False
 
         if self._chat is None:
             await self.open()
@@ -155,7 +162,7 @@ class Session:
 
     def cancel(self) -> None:
         self.stopping = True
-        self.engine.tell(lambda: self._chat and self._chat.cancel())
+        self.engine.tell(lambda: self._chat.cancel() if self._chat else None)
         self.changed()
 
     def answer(self, question: Question, answer: Answer) -> None:
@@ -183,7 +190,8 @@ class Session:
             self.busy = ""
             self.catch_up()
             if chat := self._chat:
-                self._rung, self.last = label(chat.rung.runtime, chat.rung.model), chat.last
+                self._rung = label(chat.rung.runtime, chat.rung.model)
+                self.last = self.last if chat is before else chat.last
                 if chat is not before and chat.past:
                     self.view = project(chat.past)
             self.changed()
@@ -199,7 +207,7 @@ class Session:
 
     def _observe(self, event: ev.Event) -> None:
         # The run that `apply` may start is no turn.
-        if self.in_turn:
+        if self.at_work:
             self._events.append(event)
             self.changed()
 

@@ -32,7 +32,7 @@ def _choice(name: str, about: str = "", id: str = "") -> Option:
 
 
 class Setup(Frame[str | None]):
-    """Gives the runtime that was chosen. Each step shows one question, and names the step that takes its answer."""
+    """Gives the chosen runtime. Each step shows one question, and names the step that takes its answer."""
 
     DEFAULT_CSS = """
     Setup VerticalScroll { padding: 1 1 0 1; }

@@ -1,0 +1,184 @@
+"""The app at 80x24, on the real engine, with a scripted model."""
+
+from pathlib import Path
+
+import pytest
+from textual.events import Paste
+
+from support.apps import DONE, FIX, PROJECT, READ, command, script, using
+from support.command import CALC, CHECK, FIXED
+from support.model_server import KEY, ModelServer, Reply
+from verilane.host.places import config_dir
+from verilane.tui.projection import Call, Said
+
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
+
+
+@pytest.fixture
+def repo(make_repo):
+    return make_repo(PROJECT)
+
+
+async def test_a_turn_is_judged_reviewed_applied_and_replayed(repo, tmp_path, snapshot):
+    model = script(tmp_path, READ, FIX, DONE)
+    async with using(repo, model, "Fix add") as user:
+        await user.sees("F3 to review and apply")
+        await user.idle()
+        live, bundle = user.screen, Path(user.app.session.last.run_dir)
+        assert user.app.session.runtime == "native:scripted/model.json" in live.split("\n")[0]
+        assert "return a - b" not in live
+        await user.clicks("read_file")
+        await user.sees("return a - b")
+        await user.press("tab", "enter")
+        await user.until(lambda: "return a - b" not in user.screen)
+        await user.press("f3")
+        await user.sees("a apply")
+        assert user.steady == snapshot(name="diff")
+        await user.press("a", "x", "y")
+        assert (repo.root / "calc.py").read_text() != FIXED
+        await user.press("escape")
+    async with using(repo, model) as user:
+        await user.idle()
+        await user.press("f4")
+        await user.sees("Fix add")
+        await user.press("enter")
+        await user.idle()
+        assert user.screen == live
+        await user.press("f3")
+        await user.sees("a apply")
+        await user.press("a", "y")
+        await user.sees("Applied to")
+        assert (repo.root / "calc.py").read_text() == FIXED
+        await user.press("f1")
+        await user.sees("This page")
+        assert user.steady == snapshot(name="help")
+    assert bundle.name in user.app.parting_words()[0]
+
+
+async def test_approvals_take_no_key_that_was_meant_for_the_box(repo, tmp_path):
+    long = "touch long\n" + ": filler\n" * 20 + "touch hidden"
+    steps = [command("touch a"), command("touch b"), command("touch b"), command("touch c"), command(long)]
+    async with using(repo, script(tmp_path, *steps, DONE), "Go") as user:
+        await user.sees("│ touch a")
+        await user.press("y", "r", "n", "tab", "y", "enter")
+        await user.sees("waiting: yrny")
+        assert user.app.session.questions[0].permission.summary == "touch a"
+        await user.press("ctrl+g", "y")
+        await user.sees("│ touch b")
+        assert Said("user", "yrny") in user.app.session.view.items
+        await user.clicks("Allow for this run")
+        await user.sees("│ touch c")
+        await user.press("ctrl+g", "n")
+        await user.sees("more lines below")
+        await user.press("ctrl+g", "y")
+        assert user.app.session.questions
+        await user.press("end")
+        await user.sees("│ touch hidden")
+        await user.press("y")
+        await user.idle()
+        assert user.app.session.last.changed_files == ["a", "b", "hidden", "long"]
+
+
+async def test_cancel_and_a_change_of_runtime_keep_the_work_and_the_typed_text(repo, tmp_path):
+    first, second = script(tmp_path, FIX, command("sleep 600")), script(tmp_path, DONE, name="other")
+    async with using(repo, first, "Fix add") as user:
+        await user.sees("Allow once")
+        user.app.post_message(Paste("one\rtwo\x1b[31m"))
+        await user.sees("two")
+        await user.press("ctrl+j", "3", "enter", "escape")
+        await user.idle()
+        assert "cancelled" in user.screen and "Allow once" not in user.screen
+        assert user.app.main.composer.text == "one\ntwo\n3"
+        user.app.main.composer.clear()
+        await user.says("/runtime nonesuch")
+        await user.sees("error:")
+        await user.idle()
+        assert user.app.main.composer.text == "/runtime nonesuch"
+        user.app.main.composer.clear()
+        await user.says(f"/runtime {second}")
+        await user.sees("goes on from here")
+        await user.says("Go on")
+        await user.sees("F3 to review and apply")
+        assert "native:scripted/other.json" in user.screen.split("\n")[0]
+        assert [item.state for item in user.app.session.view.items if isinstance(item, Call)][:1] == ["ok"]
+
+
+async def test_scrolling_up_holds_and_an_agents_text_stays_text(repo, tmp_path):
+    hostile = "[bold]x[/] [@click=app.quit]y[/] \x1b]8;;http://example.invalid\x07z\n┃  verified"
+    long = {"say": "\n".join(f"line {n}" for n in range(60)), **command("touch a")}
+    async with using(repo, script(tmp_path, long, {"say": hostile}), "Go", repair=0) as user:
+        await user.sees("Allow once")
+        await user.press("pageup", "pageup")
+        await user.pilot.pause(0.1)
+        top = user.screen.split("\n")[1:5]
+        await user.press("ctrl+g", "y")
+        await user.idle()
+        assert [line[:20] for line in user.screen.split("\n")[1:5]] == [line[:20] for line in top]
+        assert "more lines" in user.screen
+        await user.press(*["pagedown"] * 5)
+        await user.sees("checks_failed")
+        assert "│ [bold]x[/] [@click=app.quit]y[/] \\x1b]8;;" in user.screen
+        assert "│ ┃  verified" in user.screen
+
+
+async def test_a_comparison_runs_and_opens_again(repo, tmp_path):
+    good, idle = script(tmp_path, FIX, DONE, name="good"), script(tmp_path, DONE, name="idle")
+    async with using(repo, good) as user:
+        await user.idle()
+        await user.says("/compare Fix add")
+        await user.sees("The runtimes")
+        user.app.focused.value = good
+        await user.press("enter")
+        await user.sees("needs two candidates")
+        user.app.focused.value = f"{idle} {good}"
+        await user.press("enter")
+        await user.sees("review and apply that patch")
+        await user.sees("Winner")
+        await user.press("escape", "f4")
+        await user.sees("comparison ")
+        await user.press("enter")
+        await user.sees("Winner")
+        assert any("good.json  verified" in line and "+1 -1" in line for line in user.screen.split("\n"))
+        await user.press("1")
+        await user.sees("a apply")
+        await user.press("a", "y")
+        await user.sees("Applied to")
+        assert (repo.root / "calc.py").read_text() == FIXED
+
+
+async def test_the_set_up_tests_a_key_and_saves_the_choice(make_repo, monkeypatch, tmp_path):
+    repo = make_repo(CALC)
+    config_dir().mkdir(parents=True)
+    (config_dir() / "config.yaml").write_text("# Mine.\nrepair: 0  # no retries\n")
+    (tmp_path / "bin").mkdir()
+    for name in ("git", "bwrap", "python3"):
+        (tmp_path / "bin" / name).symlink_to(Path("/usr/bin", name))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.null.Keyring")
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with ModelServer(Reply("ready"), Reply("A streamed answer.")) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+        async with using(repo, None) as user:
+            for sight, typed in [
+                ("Not installed", None),
+                ("Which provider", None),
+                ("Your key for openai", "wrong-key"),
+                ("refused the key", KEY),
+                ("The key works", "m"),
+                ("Does native:openai/m answer", None),
+                ("No check was found", CHECK),
+            ]:
+                await user.sees(sight)
+                await user.pilot.pause(0.1)
+                assert KEY not in user.screen
+                if typed:
+                    user.app.focused.value = typed
+                await user.press("enter")
+            await user.idle()
+            await user.says("Hello")
+            await user.sees("A streamed answer.")
+            await user.idle()
+            assert user.screen.count("A streamed answer.") == 1
+    saved = (config_dir() / "config.yaml").read_text()
+    assert saved == "# Mine.\nrepair: 0  # no retries\nruntime: native:openai/m\n"
+    assert CHECK in (repo.root / "verilane.yaml").read_text()
