@@ -10,6 +10,7 @@ from verilane.contracts.mcp import TOOL_PREFIX, McpServer
 from verilane.native.desk import Desk
 from verilane.native.extensions.base import Extension
 from verilane.native.extensions.mcp.ground import Ground
+from verilane.native.extensions.mcp.launch import seen_at
 from verilane.native.extensions.mcp.link import Link, open_links
 from verilane.native.extensions.mcp.tools import Offer, as_tool, offers
 from verilane.native.tools.base import Tool
@@ -38,7 +39,12 @@ class Servers(Extension):
     def sections(self) -> Mapping[str, str]:
         parts = [_PREAMBLE] if self._offered else []
         for link in self._links:
-            if link.instructions and any(n.startswith(f"{TOOL_PREFIX}{link.name}__") for n in self._offered):
+            if not any(name.startswith(f"{TOOL_PREFIX}{link.name}__") for name in self._offered):
+                continue
+            if link.server.workspace and link.ground.copy:
+                place = seen_at(link.ground.copy, link.server, link.ground)
+                parts.append(f"`{link.name}` reads the repository's files at {place}.")
+            if link.instructions:
                 words = link.ground.secrets.redact(link.instructions)[:_MAX_INSTRUCTIONS]
                 parts.append(f"`{link.name}` says of itself:\n{indent(words, '> ')}")
         return {"mcp": "\n\n".join(parts)} if parts else {}

@@ -12,9 +12,12 @@ from verilane.host.process import Command
 from verilane.host.toolchains import Home, find_toolchains, follow_programs, secrets_inside
 from verilane.native.extensions.mcp.ground import Ground, ServerError
 
+_MOUNT_POINT = Path("/verilane-workspace")
+"""Not the source's own path, where an editable install would find the agent's code and run it."""
+
 
 class _Repository:
-    """The source, its git folders and the copy: whatever a project or its agent may have written."""
+    """The source and its git folders: whatever a project may have written."""
 
     def __init__(self, ground: Ground) -> None:
         project = ground.project
@@ -27,6 +30,11 @@ class _Repository:
 
     def without(self, paths: Iterable[Path]) -> list[Path]:
         return [path for path in paths if not self.holds(path)]
+
+
+def seen_at(tree: Path, server: McpServer, ground: Ground) -> Path:
+    """Where the server finds `tree`."""
+    return _MOUNT_POINT if server.sandbox and ground.backend and ground.backend.mounts else real_path(tree)
 
 
 def command_for(server: McpServer, ground: Ground, folder: Path) -> Command:
@@ -56,24 +64,24 @@ def command_for(server: McpServer, ground: Ground, folder: Path) -> Command:
     passed = {name: ground.variable(name) for name in server.pass_env}
     ground.secrets.add([*passed.items(), *server.env.items()])
 
-    def command(root: Path, own_home: Path) -> Command:
-        env = {**toolchains.env, "PATH": search, "HOME": str(own_home), "TMPDIR": str(tmp), **passed}
-        env |= {name: value.replace(WORKSPACE, str(root)) for name, value in server.env.items()}
-        # It stands in an empty folder, since `python -m` and `npx` look for code where they stand.
-        return Command([found, *(word.replace(WORKSPACE, str(root)) for word in arguments)], home, env)
-
+    root = str(seen_at(tree, server, ground))
+    env = {"PATH": search, "HOME": str(home if server.sandbox else user.path), "TMPDIR": str(tmp)}
+    env |= (
+        toolchains.env | passed | {name: text.replace(WORKSPACE, root) for name, text in server.env.items()}
+    )
+    # It stands in an empty folder, since `python -m` and `npx` look for code where they stand.
+    command = Command([found, *(word.replace(WORKSPACE, root) for word in arguments)], home, env)
     if not server.sandbox:
-        return command(real_path(tree), user.path)
+        return command
     if not ground.backend or ground.backend.report.backend == "none":
         raise ServerError("was not started, since there is no sandbox. `sandbox: false` would run it bare")
     read = [_granted(place, user, repository, write=False) for place in server.read]
     write = [_granted(place, user, repository, write=True) for place in server.write]
     files = [path for path in named if os.path.isfile(path) and user.may_grant(path)]
-    source = ground.project.source if ground.project else folder / "project"
     policy = Policy(
         tree=tree,
         onlooker=True,
-        source=source,
+        source=_MOUNT_POINT,
         tmp=tmp,
         read=[*repository.without(toolchains.read), *program.read, *files, *read],
         write=[home, *write],
@@ -85,7 +93,7 @@ def command_for(server: McpServer, ground: Ground, folder: Path) -> Command:
         ],
         network=server.network,
     )
-    return ground.backend.confine(command(source if ground.backend.mounts else tree, home), policy)
+    return ground.backend.confine(command, policy)
 
 
 def _expanded(word: str, user: Home) -> str:

@@ -10,6 +10,7 @@ import mcp_types as types
 from anyio.abc import TaskGroup
 from mcp import Client
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError
+from mcp.client.subscriptions import PromptsListChanged, ResourcesListChanged, ToolsListChanged
 from mcp.shared.exceptions import SessionNotFoundError
 from pydantic import ValidationError
 
@@ -21,6 +22,11 @@ from verilane.native.extensions.mcp.remote import http_transport
 from verilane.native.extensions.mcp.stdio import stdio_transport
 
 _MAX_PAGES, _MAX_ITEMS = 100, 2000
+_CHANGES = {
+    "tools": (types.ToolListChangedNotification, ToolsListChanged),
+    "resources": (types.ResourceListChangedNotification, ResourcesListChanged),
+    "prompts": (types.PromptListChangedNotification, PromptsListChanged),
+}
 _T = TypeVar("_T")
 
 
@@ -137,7 +143,7 @@ class Link:
 
     async def _listen(self, client: Client, ready: anyio.Event) -> None:
         """Recent versions of the protocol send changes only to those who subscribe."""
-        offered = {kind: getattr(self.capabilities, kind) for kind in ("tools", "resources", "prompts")}
+        offered = {kind: getattr(self.capabilities, kind) for kind in _CHANGES}
         wanted: dict[str, Any] = {
             f"{kind}_list_changed": True for kind, each in offered.items() if each and each.list_changed
         }
@@ -155,9 +161,7 @@ class Link:
         ready.set()
 
     async def _hear(self, message: object) -> None:
-        name = type(message).__name__
-        if "ListChanged" in name:
-            self.changed |= {f"{each.lower()}s" for each in ("Tool", "Resource", "Prompt") if each in name}
+        self.changed |= {kind for kind, signs in _CHANGES.items() if isinstance(message, signs)}
 
     def _fail(self, words: str) -> None:
         self._end(self._sentence(words))

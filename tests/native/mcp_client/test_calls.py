@@ -9,6 +9,7 @@ import pytest
 from support.command import CALC
 from support.desks import Scripted, call, says
 from support.servers import notices, office_of, serving, stdio
+from verilane.contracts.errors import VerilaneError
 from verilane.native.extensions.mcp.specs import tool_name
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -101,6 +102,8 @@ async def test_cancelling_the_run_cancels_the_call(make_repo, url):
 
             await office.run(Scripted(hang))
         assert scope.cancelled_caught
+        with pytest.raises(VerilaneError, match="in the middle of mcp__s__hang"):
+            office.rebuild()
         assert (await office.use(call("mcp__s__await_cancellation")))[0].text == "It was cancelled."
 
 

@@ -47,6 +47,7 @@ async def test_a_server_gets_only_what_it_is_granted(make_repo, backend, tmp_pat
             ("wide", connect, "reached\n"),
             ("wide", 'echo "${#MY_TOKEN}$OTHER_TOKEN"', "15\n"),
             ("wide", "cat $COPY/calc.py", FIXED),
+            ("wide", f"cat {repo.root}/calc.py", "failed"),  # Where an editable install would look.
             ("wide", "echo x > $COPY/planted", "failed"),
             ("wide", f"echo x > {repo.root}/calc.py", "failed"),
             ("wide", f"cat {tmp_path}/data/file", "data"),
