@@ -39,7 +39,7 @@ def _line(head: str, description: str | None) -> str:
 
 
 def _repeats(data: object, parts: list[str]) -> bool:
-    """Servers are asked to give structured content as text too. A bare value has to be wrapped in an object."""
+    """Servers are asked to give structured content as text too, and wrap a bare value in an object."""
     forms = [data, *data.values()] if isinstance(data, dict) and len(data) == 1 else [data]
     try:
         return len(parts) == 1 and (parts[0] in forms or json.loads(parts[0]) in forms)
