@@ -67,7 +67,9 @@ def command_for(server: McpServer, ground: Ground, folder: Path) -> Command:
     root = str(seen_at(tree, server, ground))
     env = {"PATH": search, "HOME": str(home if server.sandbox else user.path), "TMPDIR": str(tmp)}
     env |= (
-        toolchains.env | passed | {name: text.replace(WORKSPACE, root) for name, text in server.env.items()}
+        dict(toolchains.env)
+        | passed
+        | {name: text.replace(WORKSPACE, root) for name, text in server.env.items()}
     )
     # It stands in an empty folder, since `python -m` and `npx` look for code where they stand.
     command = Command([found, *(word.replace(WORKSPACE, root) for word in arguments)], home, env)
