@@ -10,6 +10,7 @@ from verilane.contracts.mcp import McpServer, ServerName
 from verilane.contracts.own_runtimes import OwnRuntime
 from verilane.contracts.providers import ProviderRow
 from verilane.contracts.resources import Size
+from verilane.contracts.roles import Roles
 from verilane.contracts.sandbox import SandboxChoice, Service
 
 
@@ -74,6 +75,7 @@ class UserConfig(Options):
     providers: dict[str, ProviderRow] | None = None
     models: dict[str, _Line] | None = None
     language_servers: dict[str, LanguageServer] | None = None
+    roles: Roles | None = None
 
 
 class Step(Record):

@@ -24,13 +24,13 @@ def overhead(system: str, tools: Sequence[ToolSpec]) -> int:
 def tokens_used(answer: ModelTurn, sent: Sequence[Message], overhead: int) -> int:
     usage = answer.usage
     read = sum(filter(None, (usage.input_tokens, usage.cache_read_tokens, usage.cache_write_tokens)))
-    return (read or overhead + _size(sent)) + (usage.output_tokens or _size([answer.message]))
+    return (read or overhead + size(sent)) + (usage.output_tokens or size([answer.message]))
 
 
 def is_due(conversation: Conversation, window: int | None, overhead: int) -> bool:
     tokens, counted = conversation.measured
-    size = (tokens or overhead) + _size(conversation.messages[counted:])
-    return window is not None and size >= _FULL * window
+    taken = (tokens or overhead) + size(conversation.messages[counted:])
+    return window is not None and taken >= _FULL * window
 
 
 async def compact(
@@ -40,7 +40,7 @@ async def compact(
     history = conversation.messages[1:]
     free = (model.context_tokens or 0) - overhead - _tokens(conversation.prompts[int(conversation.continued)])
     # The provider's count, or its refusal, outranks our estimate: at least half goes.
-    room = min(_size(history) // 2, int(free * _KEPT)) if free > 0 else _size(history) // 2
+    room = min(size(history) // 2, int(free * _KEPT)) if free > 0 else size(history) // 2
     kept = _latest(history, room) or _shortened(history, room)
     if overflowed and kept == history:
         kept = []
@@ -73,7 +73,7 @@ def _tokens(text: str) -> int:
     return len(text.encode("utf-8", "replace")) // _BYTES_PER_TOKEN
 
 
-def _size(messages: Sequence[Message]) -> int:
+def size(messages: Sequence[Message]) -> int:
     return sum(
         4 + _tokens(message.text + "".join(call.name + call.arguments for call in message.tool_calls))
         for message in messages
@@ -84,7 +84,7 @@ def _latest(history: list[Message], room: int) -> list[Message]:
     """As many whole steps from the end as fit."""
     start = len(history)
     for index in reversed(range(len(history))):
-        room -= _size([history[index]])
+        room -= size([history[index]])
         if room < 0:
             break
         if history[index].role == "assistant":
@@ -97,7 +97,7 @@ def _shortened(history: list[Message], room: int) -> list[Message]:
     starts = [index for index, message in enumerate(history) if message.role == "assistant"]
     step = history[starts[-1] :] if starts else []
     results = sum(message.role == "tool" for message in step)
-    left = room - _size([message for message in step if message.role != "tool"])
+    left = room - size([message for message in step if message.role != "tool"])
     share = (left // max(results, 1) - 4) * _BYTES_PER_TOKEN
     if left < -_SHORTEST:
         return []

@@ -78,6 +78,25 @@ class Finished(_Entry):
     gave_up: Text | None = None
 
 
+class Charged(_Entry):
+    """A subagent's model has answered."""
+
+    kind: Literal["charged"] = "charged"
+    usage: Usage = Usage()
+    tokens: int
+    step: bool = True
+    """False for a summary, which is no step of the parent's either."""
+
+
+class Reported(_Entry):
+    """A subagent of the first call without a result is over."""
+
+    kind: Literal["reported"] = "reported"
+    task: Text
+    state: Literal["done", "failed", "skipped"]
+    text: Text
+
+
 class Compacted(_Entry):
     kind: Literal["compacted"] = "compacted"
     messages: list[Message]
@@ -111,7 +130,18 @@ class Continued(_Entry):
 
 
 Entry = Annotated[
-    Begun | Resumed | Told | Answered | Launched | Finished | Compacted | Ended | Forked | Continued,
+    Begun
+    | Resumed
+    | Told
+    | Answered
+    | Launched
+    | Finished
+    | Charged
+    | Reported
+    | Compacted
+    | Ended
+    | Forked
+    | Continued,
     Field(discriminator="kind"),
 ]
 
@@ -157,6 +187,8 @@ class Conversation:
         self.patch: str | None = None
         self.copy: int | None = None
         self.running: Launched | None = None
+        self.reports: dict[str, Reported] = {}
+        """Of the subagents that the first pending call has had so far."""
         self.lost_files = False
         """The copy was rebuilt after commands had run in it, and the model has not been told."""
         self._ran_commands = False
@@ -180,9 +212,14 @@ class Conversation:
                 self._answered(entry)
             case Launched():
                 self.running = entry
-                self._ran_commands |= entry.tool == "run_command"
+                self._ran_commands |= entry.tool in ("run_command", "tool_transaction")
             case Finished():
                 self._finished(entry)
+            case Charged():
+                self.tally.steps += entry.step
+                self._spend(entry.usage, entry.tokens)
+            case Reported():
+                self.reports[entry.task] = entry
             case Compacted():
                 self.messages, self.summary, self.measured = list(entry.messages), entry.summary, (0, 0)
                 if entry.tokens:
@@ -217,11 +254,13 @@ class Conversation:
 
     def _finished(self, entry: Finished) -> None:
         call, self.running = self.pending.pop(0), None
+        self.reports.clear()
         self.messages.append(Message(role="tool", call_id=call.id, text=entry.output, is_error=not entry.ok))
         self.seen = {path: digest for path, digest in (self.seen | entry.seen).items() if digest}
         self.tally.gave_up = entry.gave_up
         # Timings and addresses differ between two runs of the same command.
-        output = re.sub(r"0x\w+|\d+", "", entry.output) if call.name.startswith("run_") else entry.output
+        ran = call.name.startswith(("run_", "tool_transaction"))
+        output = re.sub(r"0x\w+|\d+", "", entry.output) if ran else entry.output
         self._step += [call.name, _canonical(call.arguments), output]
         if not self.pending:
             self.tally.prints.append(hashlib.sha256(ascii([self._step, self.patch]).encode()).hexdigest())
@@ -238,6 +277,7 @@ class Conversation:
         text = "The turn ended before this call was carried out."
         self.messages += [Message(role="tool", call_id=c.id, text=text, is_error=True) for c in self.pending]
         self.pending, self.running = [], None
+        self.reports.clear()
 
 
 def _canonical(arguments: str) -> str:

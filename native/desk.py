@@ -1,6 +1,7 @@
 """What a run lends the native lane. The lane knows nothing else of the run, and nothing of the judge."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +10,8 @@ from verilane.contracts.approvals import Approver
 from verilane.contracts.config import Settings, Step
 from verilane.contracts.events import Emit
 from verilane.contracts.mcp import McpServer
+from verilane.contracts.messages import Model
+from verilane.contracts.roles import Role
 from verilane.contracts.verification import Execution
 from verilane.host.sandbox import Sandbox
 from verilane.policy.secrets import Secrets
@@ -16,6 +19,28 @@ from verilane.policy.secrets import Secrets
 if TYPE_CHECKING:
     from verilane.policy.addons.addon import Addon
     from verilane.policy.addons.hooks import Hooks
+
+
+@dataclass(frozen=True)
+class Staff:
+    """What it takes to start subagents."""
+
+    roles: Mapping[str, Role]
+    """The user's own."""
+    copy: Callable[[bytes], AbstractAsyncContextManager[Sandbox]]
+    """A further copy: the base with that patch."""
+    model: Callable[[str, Emit], AbstractAsyncContextManager[Model]]
+
+
+@dataclass(frozen=True)
+class Post:
+    """What one subagent is there for."""
+
+    instructions: str
+    paths: Sequence[str]
+    """Resolved files and folders. If there are any, it reads nothing else."""
+    room: int
+    """How many characters of its report the parent is sure to get."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +76,11 @@ class Desk:
     skills: Mapping[Path, "Addon"] = field(default_factory=dict)
     """By the folder where commands can read each."""
     hooks: "Hooks | None" = None
+    restore: Callable[[bytes], None] | None = None
+    """Puts the files back to an earlier result of `patch`. Blocking."""
+    staff: Staff | None = None
+    post: Post | None = None
+    """Set at a subagent's desk, which can only read."""
 
 
 @dataclass(frozen=True)

@@ -17,13 +17,15 @@ from pydantic import TypeAdapter
 
 from verilane.contracts.config import Settings
 from verilane.contracts.errors import UsageError, VerilaneError
-from verilane.native.conversation import LOST, Answered, Conversation, Entry, Launched
+from verilane.native.conversation import LOST, Answered, Charged, Conversation, Entry, Launched
 from verilane.native.masking import mask
 from verilane.policy.secrets import Secrets
 from verilane.workspace.git import explained
 
 _LOG = "journal.jsonl"
 _EARLIER, _EARLIER_BYTES = "earlier", 50_000_000
+_REPEATABLE = ("run_check", "tool_transaction")
+"""All that these do is gone with the copy, unless a check reaches a service."""
 
 
 @cache
@@ -60,8 +62,8 @@ class Journal:
     @explained
     def add(self, entry: Entry) -> None:
         """On disk when this returns."""
-        # These two follow the event that announces them. The others come before theirs.
-        line = self._line(entry, self._last_event() + (not isinstance(entry, Answered | Launched)))
+        # These follow the event that announces them. The others come before theirs.
+        line = self._line(entry, self._last_event() + (not isinstance(entry, Answered | Charged | Launched)))
         self._write(self._log, line, self._length)
         self._length += len(line)
         earlier = self.conversation.patch
@@ -108,7 +110,7 @@ class Journal:
 
     def refuse_if_unsafe(self, settings: Settings) -> None:
         running = self.conversation.running
-        if running and (running.tool != "run_check" or settings.services):
+        if running and (running.tool not in _REPEATABLE or settings.services):
             raise _unsafe(
                 f"It stopped in the middle of {running.tool} (`{running.summary}`), which may be half done. "
                 "Start a new run, or judge the work up to there with "

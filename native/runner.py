@@ -42,6 +42,12 @@ async def run_native(
     return journal.conversation.outcomes[turn]
 
 
+async def take_turn(scene: Scene, extensions: Sequence[Extension], prompt: str, turn: int) -> Outcome:
+    """The loop with just these extensions, as a subagent has it."""
+    await _Loop(scene, extensions).take_turn(prompt, turn)
+    return scene.journal.conversation.outcomes[turn]
+
+
 def recover(journal: Path, settings: Settings) -> bytes | None:
     """The patch to rebuild the copy from, before `run_native` goes on. None if there is no journal."""
     found = Journal(journal)

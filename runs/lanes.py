@@ -166,6 +166,7 @@ class NativeLane(Lane):
         from verilane.native.continuing import Steering
         from verilane.native.providers import open_model
         from verilane.native.runner import run_native
+        from verilane.runs.staffing import restore, staff, user_roles
 
         job, equipment = self.job, await self._equip()
         desk = Desk(
@@ -187,6 +188,9 @@ class NativeLane(Lane):
             patch=self._patch,
             journal=journal_folder(self.run.bundle.path, self.index),
             last_event=lambda: self.run.bundle.seq,
+            restore=lambda patch: restore(self._copy, patch),
+            # A candidate of a comparison or an eval works with its own model alone.
+            staff=staff(job, {} if self.run.request.group else user_roles(job.environ)),
         )
         text = (follow_up if standing.previous else with_account)(self.task, self._chat)
         own = [Steering(self._seat.take_steered, self.run.emit)] if self._seat else []

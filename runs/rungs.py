@@ -67,6 +67,10 @@ def credentials(task: Task, settings: Settings, environ: Mapping[str, str]) -> d
     for rung in task.rungs:
         found |= passed_variables(settings.pass_env, rung.runtime, environ)
     own = [rung.model for rung in task.rungs if rung.runtime == NATIVE]
+    if own:
+        from verilane.runs.staffing import user_roles
+
+        own += [role.model for role in user_roles(environ).values()]
     if models := [name for name in (*own, own and settings.fallback_model, settings.reviewer) if name]:
         from verilane.native.providers import model_secrets
 

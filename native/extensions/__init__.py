@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 
 from verilane.native.extensions.addons import open_addons
 from verilane.native.extensions.base import Extension, Scene
+from verilane.native.extensions.compounds import open_compounds
 from verilane.native.extensions.diagnostics import open_diagnostics
 from verilane.native.extensions.mcp import open_mcp
 
@@ -12,6 +13,7 @@ _OPENERS: list[Callable[[Scene], AbstractAsyncContextManager[Extension]]] = [
     open_mcp,
     open_diagnostics,
     open_addons,
+    open_compounds,
 ]
 
 

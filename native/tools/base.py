@@ -2,6 +2,7 @@
 
 import json
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -22,6 +23,8 @@ class Result:
     """The digests of the files that the model now knows. None forgets one."""
     edited: bool = False
     gave_up: str | None = None
+    parts: "Sequence[tuple[Tool, Result]]" = ()
+    """The calls that were approved with this one, if what they did has stayed."""
 
 
 class Tool(BaseModel):
@@ -35,6 +38,8 @@ class Tool(BaseModel):
     """Arguments of other agents' tools. Ignoring one of these would do harm that the model did not mean."""
     verbatim: ClassVar[bool] = False
     """Its arguments are another program's to check, and go untouched into its field `arguments`."""
+    compound: ClassVar[bool] = False
+    """It makes other calls. It runs alone, and no other call can make it."""
 
     @classmethod
     def spec(cls) -> ToolSpec:
@@ -62,6 +67,14 @@ class Tool(BaseModel):
 
     def summary(self) -> str:
         return ", ".join(self.paths())
+
+    def in_full(self) -> str:
+        """What whoever decides on it is shown."""
+        return self.summary()
+
+    def parts(self, kit: Kit) -> "Sequence[Tool]":
+        """The calls that are approved with this one. Each is judged, and one denial denies all."""
+        return ()
 
     def judge(self, kit: Kit) -> Decision:
         return strictest(kit.judge(self.effect or "execute", path) for path in self.paths())

@@ -40,7 +40,7 @@ class ListFiles(Tool):
 
     async def run(self, kit: Kit) -> Result:
         folder = kit.tree.resolve(self.path)
-        files = await kit.listing.under(folder, self.glob)
+        files = list(filter(kit.in_scope, await kit.listing.under(folder, self.glob)))
         if len(fitting(files, kit.limit)) == len(files):
             return Result("\n".join(files) or "No files.")
         start = 0 if folder == "." else len(folder) + 1

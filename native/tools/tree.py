@@ -6,6 +6,7 @@ folder at a time without following a link, so that not even a change in between 
 
 import os
 import secrets
+import shutil
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -28,12 +29,23 @@ class Content:
     link: bool = False
 
 
+@dataclass(frozen=True)
+class Former:
+    """What was at a path before one change."""
+
+    path: str
+    content: Content | None
+    folders: dict[str, int]
+    """The mode of each folder above it that was there, from the top."""
+
+
 class Tree:
     def __init__(self, root: Path, alias: Path, environments: Sequence[str] = ()) -> None:
         """`alias` is where commands see `root`."""
         self._root, self._names, self._environments = root, (str(root), str(alias)), set(environments)
         self._dated: dict[str, int] = {}
         """When each file that was replaced or deleted had last changed, in whole seconds."""
+        self._changes: list[Former] | None = None
 
     def relative(self, path: str) -> str:
         """Tracebacks name the copy's files by absolute paths, and models repeat them."""
@@ -103,12 +115,56 @@ class Tree:
         done = []
         try:
             for path in sorted(files, key=lambda path: files[path] is not None):
+                self._record(path)
                 self._put(path, files[path])
                 done.append(path)
         except (OSError, ToolError):
             for path in reversed(done):
                 self._put(path, before[path])
             raise
+
+    @contextmanager
+    def recording(self) -> Iterator[list[Former]]:
+        """Collects what `undo` needs."""
+        self._changes = []
+        try:
+            yield self._changes
+        finally:
+            self._changes = None
+
+    def undo(self, changes: list[Former]) -> None:
+        """Takes each change off the list once it is undone, so a failure can be mended and this repeated."""
+        while changes:
+            former = changes[-1]
+            way = [*parents(former.path), former.path]
+            if status := self.status(former.path):
+                self._dated[former.path] = max(int(status.st_mtime), self._dated.get(former.path, 0))
+            # A folder that the change made goes with all that has been put there since.
+            self._remove(way[len(former.folders)])
+            for path, mode in former.folders.items():
+                with self._beside(f"{path}/.", create=True) as (folder, _):
+                    if stat.S_IMODE(os.fstat(folder).st_mode) != mode:
+                        os.fchmod(folder, mode)
+            if former.content:
+                self._put(former.path, former.content)
+            changes.pop()
+
+    def _record(self, path: str) -> None:
+        if self._changes is None:
+            return
+        above = {each: status for each in parents(path) if (status := self.status(each))}
+        if not all(stat.S_ISDIR(status.st_mode) for status in above.values()):
+            raise _blocked(path)
+        modes = {each: stat.S_IMODE(status.st_mode) for each, status in above.items()}
+        self._changes.append(Former(path, self._backup(path), modes))
+
+    def _remove(self, path: str) -> None:
+        if status := self.status(path):
+            with self._beside(path) as (folder, name):
+                if stat.S_ISDIR(status.st_mode):
+                    shutil.rmtree(name, dir_fd=folder)
+                else:
+                    os.unlink(name, dir_fd=folder)
 
     def _backup(self, path: str) -> Content | None:
         if (target := self._target(path)) is not None:
@@ -133,7 +189,7 @@ class Tree:
                 else:
                     _replace(folder, name, content.data, mode, self._dated.get(path, 0))
         except NotADirectoryError:
-            raise ToolError(f"{path} cannot be made: a part of that path is a file.") from None
+            raise _blocked(path) from None
 
     def _prune(self, path: str) -> None:
         """As git does, so that the copy is what its patch would rebuild."""
@@ -167,6 +223,10 @@ class Tree:
 
 def _steps(path: str) -> list[str]:
     return [name for name in reversed(path.split("/")) if name not in ("", ".")]
+
+
+def _blocked(path: str) -> ToolError:
+    return ToolError(f"{path} cannot be made: a part of that path is a file.")
 
 
 def _require_file(path: str, status: os.stat_result) -> None:

@@ -17,6 +17,7 @@ from verilane.native.desk import Allowance, Desk
 from verilane.native.runner import recover, run_native
 from verilane.policy.secrets import Secrets
 from verilane.runs.plan import open_site
+from verilane.runs.staffing import restore, staff
 from verilane.verify.bench import new_bench
 from verilane.verify.job import Job
 from verilane.workspace.capture import capture
@@ -66,6 +67,8 @@ class Scripted:
 class Office:
     def __init__(self, job, journal):
         self.job, self.journal, self.events, self._talks = job, journal, [], count()
+        self.helpers, self.hired = None, []
+        """The model that subagents get, and the names that it was asked for by."""
         self.furnish(job.base.tree)
 
     def furnish(self, tree):
@@ -86,7 +89,14 @@ class Office:
             run_check=run_check,
             patch=lambda: capture(job.store, job.base, self.tree, exclude=job.project.environments).patch,
             journal=self.journal,
+            restore=lambda patch: restore(bench, patch),
+            staff=replace(staff(job, {}), model=self._hire),
         )
+
+    @asynccontextmanager
+    async def _hire(self, name, emit):
+        self.hired.append(name)
+        yield self.helpers
 
     def rebuild(self):
         """As `resume` does: a new copy, from the journal alone."""

@@ -1,0 +1,1 @@
+"""Read-only helpers that the native lane's model can hand questions to."""
