@@ -26,7 +26,8 @@ _EVENT_OUTPUT = 4000
 class Clerk:
     def __init__(self, desk: Desk, journal: Journal, limit: int, extensions: Sequence[Extension]) -> None:
         self._desk, self._conversation, self.extensions = desk, journal.conversation, extensions
-        self.kit = Kit(desk, limit, lambda path: journal.conversation.seen.get(path), self)
+        self.kit = Kit(desk, limit, lambda path: journal.conversation.seen.get(path))
+        self.kit.clerk = self
         self.offers_commands = self.kit.permissions.could_execute(asking=desk.ask is not None)
         self._numbers = count(1)
 

@@ -17,9 +17,12 @@ if TYPE_CHECKING:
 
 
 class Kit:
-    def __init__(self, desk: Desk, limit: int, seen: Callable[[str], str | None], clerk: "Clerk") -> None:
+    clerk: "Clerk"
+    """Set by the clerk that runs tools with this kit, for those that make other calls."""
+
+    def __init__(self, desk: Desk, limit: int, seen: Callable[[str], str | None]) -> None:
         sandbox = desk.sandbox
-        self.desk, self.seen, self.clerk = desk, seen, clerk
+        self.desk, self.seen = desk, seen
         self._scope = desk.post.paths if desk.post else ()
         self.limit = limit
         """The most characters in one result."""
