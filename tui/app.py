@@ -1,6 +1,7 @@
 """Start the app, and leave in good order."""
 
 import asyncio
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -46,7 +47,7 @@ class Verilane(App[None]):
         self.session.changed = self._changed
         self.push_screen(self.main)
         if not self.is_headless:
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, self.exit, None, 128 + number)
 
     def _changed(self) -> None:
@@ -89,6 +90,16 @@ def run_app(
 ) -> int:
     """0 when the user leaves, whatever the last verdict: a script wants `-p`."""
     app = Verilane(task, options, directory, model, resume)
+
+    def hung_up(number: int, frame: object) -> None:
+        """Textual cannot leave without its terminal: it waits for a writer that has died."""
+        signal.signal(number, signal.SIG_IGN)
+        try:
+            app.session.close()
+        finally:
+            os._exit(128 + number)
+
+    signal.signal(signal.SIGHUP, hung_up)
     try:
         app.run()
     finally:

@@ -76,7 +76,7 @@ class ApprovalBox(Vertical):
             self.question, self._read, self.display = question, False, question is not None
             self.paper.can_focus = False
             if question:
-                self.paper.show(_request(question.permission).note(), exact=True)
+                self.paper.show(_request(question.permission).note(), exact_from=0)
                 self.paper.scroll_home(animate=False, immediate=True)
             self.call_after_refresh(self._label)
 

@@ -63,9 +63,9 @@ class Contest(Frame[Path | str]):
         self._stop: anyio.CancelScope | None = None
 
     def body(self) -> ComposeResult:
-        yield Line("The task. Each runtime starts from your working tree, not from the conversation.")
+        yield Line("The task. It starts from your working tree, not from the conversation.")
         yield self._box
-        yield Line("The runtimes, as NAME[:MODEL] with spaces between. Name one twice for two tries.")
+        yield Line("The runtimes, as NAME[:MODEL] with spaces between. A name may repeat.")
         yield self._names
         yield self._table
 

@@ -23,23 +23,21 @@ class Paper(ScrollView, can_focus=True):
     def __init__(self, *, id: str | None = None) -> None:
         super().__init__(id=id)
         self.lines: list[Text] = []
-        self._note, self._exact = Note(()), False
+        self._note, self._prose = Note(()), 0
 
     @property
     def room(self) -> int:
         return max(self.scrollable_content_region.width, 20)
 
-    def show(self, note: Note, *, exact: bool = False) -> None:
-        """`exact` keeps every space, where prose is wrapped between words."""
-        self._note, self._exact = note, exact
+    def show(self, note: Note, *, exact_from: int | None = None) -> None:
+        """From that line on every space is kept, where prose is wrapped between words."""
+        self._note, self._prose = note, len(note.lines) if exact_from is None else exact_from
         self.redraw()
 
     def redraw(self) -> None:
-        if self._exact:
-            room = self.room
-            self.put([each for spans in self._note.lines for each in cut(text_of(*spans), room)])
-        else:
-            self.put(draw(self._note, self.room))
+        room, lines = self.room, self._note.lines
+        exact = [each for spans in lines[self._prose :] for each in cut(text_of(*spans), room)]
+        self.put(draw(Note(lines[: self._prose]), room) + exact)
 
     def put(self, lines: list[Text]) -> None:
         self.lines, self.virtual_size = lines, Size(self.room, len(lines))

@@ -66,7 +66,9 @@ class Picker(Frame[str | None]):
 class RuntimePicker(Picker):
     def __init__(self, session: Session) -> None:
         about = "Who goes on with the work? The workspace stays as it is."
-        super().__init__(session, "runtime", about, "or type NAME[:MODEL], such as native:PROVIDER/MODEL")
+        super().__init__(
+            session, "runtime", about, "Choose below, or type NAME[:MODEL], such as native:PROVIDER/MODEL"
+        )
 
     def on_mount(self) -> None:
         self.attempt(self._load)

@@ -11,7 +11,7 @@ from verilane.display.live_result import VERDICT_STYLES
 from verilane.display.patch import print_patch
 from verilane.display.summary import print_applied, print_finding, print_result
 from verilane.runs.apply import apply_run, may_apply
-from verilane.runs.approval import approve_run
+from verilane.runs.approval import accepted, approve_run
 from verilane.runs.history import open_run
 from verilane.runs.redaction import printable_patch
 from verilane.tui.frame import Page
@@ -40,7 +40,9 @@ class Review(Page):
         keys = {"Esc": "back", "n p": "next, previous file"}
         if self._result and may_apply(self._result):
             keys["a"] = "apply"
-        elif self._result and self._result.verdict is Verdict.NEEDS_REVIEW:
+        elif (
+            self._result and self._result.verdict is Verdict.NEEDS_REVIEW and accepted(self._result.findings)
+        ):
             keys["v"] = "vouch for the findings"
         return keys
 
@@ -81,7 +83,7 @@ class Review(Page):
             self._acting = False
 
     async def _load(self) -> None:
-        def read() -> tuple[RunResult, Note]:
+        def read() -> tuple[RunResult, Note, int]:
             run, sheet = open_run(self._bundle), Sheet()
             result, patch = run.result, printable_patch(run, self.session.caller.environ)
             colour = VERDICT_STYLES.get(result.verdict, "yellow")
@@ -94,11 +96,12 @@ class Review(Page):
             if patch != run.patch():
                 sheet.line(("Secrets are redacted.", "yellow"))
             sheet.line()
+            prose = len(sheet.lines)
             print_patch(sheet, patch.decode("utf-8", "backslashreplace") or "There is no change.")
-            return result, sheet.note()
+            return result, sheet.note(), prose
 
-        self._result, note = await self.session.engine.read(read)
-        self.paper.show(note, exact=True)
+        self._result, note, prose = await self.session.engine.read(read)
+        self.paper.show(note, exact_from=prose)
 
     @property
     def _is_own(self) -> bool:

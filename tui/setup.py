@@ -38,7 +38,7 @@ class Setup(Frame[str | None]):
     Setup VerticalScroll { padding: 1 1 0 1; }
     Setup OptionList, Setup Input { margin: 1 0; }
     """
-    BINDINGS = [Binding("escape", "leave"), Binding("ctrl+b", "begin")]
+    BINDINGS = [Binding("escape", "leave"), Binding("ctrl+r", "begin")]
 
     def __init__(self, session: Session) -> None:
         super().__init__(session, "set-up")
@@ -51,7 +51,7 @@ class Setup(Frame[str | None]):
         yield self._panel
 
     def keys(self) -> dict[str, str]:
-        return {"Enter": "go on", "Ctrl+B": "from the start", "Esc": "skip (/setup comes back)"}
+        return {"Enter": "go on", "Ctrl+R": "from the start", "Esc": "skip (/setup comes back)"}
 
     def on_mount(self) -> None:
         mark_started()

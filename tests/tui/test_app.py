@@ -1,5 +1,7 @@
 """The app at 80x24, on the real engine, with a scripted model."""
 
+import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -152,7 +154,7 @@ async def test_the_set_up_tests_a_key_and_saves_the_choice(make_repo, monkeypatc
     (config_dir() / "config.yaml").write_text("# Mine.\nrepair: 0  # no retries\n")
     (tmp_path / "bin").mkdir()
     for name in ("git", "bwrap", "python3"):
-        (tmp_path / "bin" / name).symlink_to(Path("/usr/bin", name))
+        (tmp_path / "bin" / name).symlink_to(shutil.which(name, path=os.defpath))
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.null.Keyring")
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
@@ -182,3 +184,20 @@ async def test_the_set_up_tests_a_key_and_saves_the_choice(make_repo, monkeypatc
     saved = (config_dir() / "config.yaml").read_text()
     assert saved == "# Mine.\nrepair: 0  # no retries\nruntime: native:openai/m\n"
     assert CHECK in (repo.root / "verilane.yaml").read_text()
+
+
+async def test_a_patch_that_needs_review_is_applied_only_once_approved(repo, tmp_path):
+    weaker = {"tool": "write_file", "args": {"path": "verilane.yaml", "content": "checks: exit 0\n"}}
+    async with using(repo, script(tmp_path, FIX, weaker, DONE), "Fix add") as user:
+        await user.idle()
+        assert "needs_review" in user.screen
+        await user.press("f3")
+        await user.sees("v vouch")
+        await user.press("a", "y")
+        await user.sees("error: Run")
+        assert (repo.root / "calc.py").read_text() != FIXED
+        await user.press("v", "y")
+        await user.sees("a apply")
+        await user.press("a", "y")
+        await user.sees("Applied to")
+        assert (repo.root / "calc.py").read_text() == FIXED

@@ -1,5 +1,6 @@
 """The real command in a real terminal, under a tmux server of the test's own. The model is scripted."""
 
+import os
 import re
 import shlex
 import shutil
@@ -12,6 +13,7 @@ import pytest
 
 from support.apps import DONE, FIX, PROJECT, READ, command, script
 from support.command import FIXED, VERILANE, environment, verilane
+from support.fake_cli import install_fake_codex
 from support.needs import missing
 
 pytestmark = pytest.mark.real
@@ -34,7 +36,7 @@ class Terminal:
         self.tmux("send-keys", *keys)
 
     def sees(self, text):
-        for _ in range(1200):
+        for _ in range(200):
             if text in (screen := self.tmux("capture-pane", "-p", "-J")):
                 return screen
             time.sleep(0.1)
@@ -102,3 +104,44 @@ def test_quitting_in_a_turn_keeps_the_work_and_leaves_no_process(terminal, make_
         "+    return a + b"
         in verilane("diff", re.search(r"verilane diff (\S+)", screen)[1], cwd=repo.root).out
     )
+
+
+def test_the_first_start_hands_the_terminal_to_a_login_and_tests_it(
+    terminal, make_repo, tmp_path, monkeypatch
+):
+    codex = install_fake_codex(tmp_path / "bin", "true", say="ready")
+    asking = '[ "$*" = login ] && echo "Your code?" && read _ && exit\n'
+    codex.write_text(codex.read_text().replace("#!/bin/sh\n", f"#!/bin/sh\n{asking}", 1))
+    for name in ("git", "bwrap", "python3", "sh", "tmux", "cat"):
+        (codex.parent / name).symlink_to(shutil.which(name, path=os.defpath))
+    monkeypatch.setenv("PATH", str(codex.parent))
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    (tmp_path / "home").mkdir()
+    terminal.start(make_repo(PROJECT))
+    for sight, keys in [
+        ("logged in", ["Enter"]),
+        ("Does codex answer", ["Down", "Enter"]),
+        ("Your code?", ["1234", "Enter"]),
+        ("codex answers", []),
+        ("from verilane.yaml", ["Enter"]),
+        ("verilane  codex", []),
+    ]:
+        terminal.sees(sight)
+        terminal.keys(*keys)
+    assert Path(os.environ["XDG_CONFIG_HOME"], "verilane/config.yaml").read_text() == "runtime: codex\n"
+
+
+def test_a_closed_terminal_keeps_the_work_and_leaves_no_process(terminal, make_repo, tmp_path):
+    repo = make_repo(PROJECT)
+    model = script(tmp_path, FIX, command("sleep 600"))
+    terminal.start(repo, "Fix add", "-r", model)
+    terminal.sees("Allow once")
+    assert running(model)
+    terminal.tmux("kill-server")
+    for _ in range(300):
+        if not running(model):
+            break
+        time.sleep(0.1)
+    assert not running(model)
+    assert verilane("show", "--json", cwd=repo.root).json["verdict"] == "cancelled"
+    assert "+    return a + b" in verilane("diff", cwd=repo.root).out
