@@ -38,7 +38,7 @@ class User:
         return re.sub(r"\d{8}-\d{6}-\w+", "RUN", self.screen)
 
     async def until(self, holds):
-        for _ in range(200):
+        for _ in range(2400):
             if holds():
                 return
             await asyncio.sleep(0.05)

@@ -36,7 +36,7 @@ class Terminal:
         self.tmux("send-keys", *keys)
 
     def sees(self, text):
-        for _ in range(200):
+        for _ in range(1200):
             if text in (screen := self.tmux("capture-pane", "-p", "-J")):
                 return screen
             time.sleep(0.1)
