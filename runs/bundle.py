@@ -137,6 +137,7 @@ class Bundle:
         """Make this a running run again. A last line that a crash cut short is dropped."""
         self._seq = repair(self.path)
         (self.path / "result.json").unlink(missing_ok=True)
+        self.log_dir.mkdir(mode=0o700, exist_ok=True)  # Git and some archives drop an empty folder.
         changes = {"state": "running", "work_dir": str(work_dir), "digests": {}}
         self._session = self._session.model_copy(update=changes)
         self.write("session.json", self._session)
