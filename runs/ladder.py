@@ -122,12 +122,9 @@ class Ladder:
             await run.company.try_base(run, self._job, self._try_base)
         else:
             ready = await beside.enter_async_context(base_beside(self._job, self._report_of_base))
-            if not self._job.settings.setup:
-                run.report(filter(None, [await lane.open(self._work.tree)]))
-            await ready.wait()
+            await ready.wait()  # A copy made sooner would miss the build caches that the base fills.
         if not run.stopped:
             run.enter("agent")
-        if not (run.stopped or lane.bench):
             run.report(filter(None, [await lane.open(self._work.tree)]))
         self._hopeless = run.stopped and not self._work.changes
         return not run.stopped

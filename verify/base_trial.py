@@ -15,6 +15,7 @@ from verilane.verify.job import Job
 
 _GOES_ON = re.compile(r"[;|\n]|&&")
 _POLL_SECONDS = 0.02
+_UNSEEN_SECONDS = 5
 
 
 async def try_base(job: Job, on_last: Callable[[Path], None] | None = None) -> list[Finding]:
@@ -51,9 +52,13 @@ async def base_beside(job: Job, report: Callable[[list[Finding]], None]) -> Asyn
         tasks.start_soon(await_runner, reports)
 
     async def await_runner(reports: Path) -> None:
-        while not (ready.is_set() or entries(reports)):
-            await anyio.sleep(_POLL_SECONDS)
-        ready.set()
+        with anyio.move_on_after(_UNSEEN_SECONDS):
+            while not (ready.is_set() or entries(reports)):
+                await anyio.sleep(_POLL_SECONDS)
+            ready.set()
+        if not ready.is_set():  # The agent waits for this check, so the user must see that it runs.
+            aside.live = True
+            aside.adopt()
 
     async def take() -> None:
         problems.extend(await try_base(aside.job, on_last))

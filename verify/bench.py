@@ -161,7 +161,8 @@ class Bench:
     async def write(self, files: Mapping[str, bytes]) -> None:
         """From inside the sandbox, since the patch's code may have put a link in the way."""
         for path, content in files.items():
-            command = self.sandbox.command(["/bin/sh", "-c", 'cat > "./$1"', "sh", path])
+            # With -p, neither the user's PATH nor the project's environment has a say.
+            command = self.sandbox.command(["/bin/sh", "-c", 'command -p cat > "./$1"', "sh", path])
             await process.run(command, stdin=content, timeout=60)
 
     def _announce(self, execution: Execution, report: Report) -> None:

@@ -19,6 +19,8 @@ _LAUNCHER = re.compile(
 
 
 def cannot_start(execution: Execution) -> Finding | None:
+    if re.search(r"\|\|\s*false\s*$", execution.command):  # The user's way to say that it may be missing.
+        return None
     if execution.exit_code in (126, 127):
         cause = execution.tail.strip().rpartition("\n")[2] or f"exit code {execution.exit_code}"
     elif execution.exit_code and (match := _LAUNCHER.search("\n".join(execution.tail.split("\n")[-8:]))):

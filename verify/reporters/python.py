@@ -26,7 +26,7 @@ _SETS_PATH = re.compile(r"""(?:^|[;&|(\n])\s*(?:(?:env|export|\w+=\S*)\s+)*PYTHO
 # Setup has had its hands on these folders, so they are written from inside the sandbox.
 _WRITE_PATH_FILES = f"""
 line=$1 user=$2; shift 2
-mkdir -p $user
+command -p mkdir -p $user
 for prefix in "$@" "$HOME/.local"; do
     for site in "$prefix"/lib/*/site-packages; do printf '%s\\n' "$line" > "$site/{_PATH_FILE}"; done
 done

@@ -65,4 +65,5 @@ def test_a_run_is_shown_while_it_runs_and_after_it_is_killed(repo, tmp_path):
         out = verilane(command, cwd=repo.root).out
         assert "killed" in out and "\x1b" not in out
     removed = verilane("gc", "--json", cwd=repo.root, env=env).json["removed"]
-    assert ([each["kind"] for each in removed], os.listdir(temp)) == (["work_folder"], [])
+    # The cache entry is the baseline that it was taking.
+    assert ([each["kind"] for each in removed], os.listdir(temp)) == (["work_folder", "cache"], [])
