@@ -19,6 +19,7 @@ from verilane.native.tools.commands import RunCommand
 from verilane.native.tools.errors import OutOfBoundsError, ToolError
 from verilane.native.tools.kit import Kit
 from verilane.policy.permissions import Decision, strictest
+from verilane.policy.secrets import why_unshowable
 
 _EVENT_OUTPUT = 4000
 
@@ -60,6 +61,8 @@ class Clerk:
         if (decision.allowed or decision.open) and (reason := await self._refusal(whole)):
             decision = Decision(False, reason)
         permission = self._permission(tool)
+        if decision.open and self._desk.ask and (reason := why_unshowable(tool.in_full())):
+            decision = Decision(False, reason)
         if decision.open and self._desk.ask:
             allowed = await self._desk.ask(permission)
             decision = Decision(allowed, f"the user {'allowed' if allowed else 'refused'} it")

@@ -7,6 +7,7 @@ from verilane.contracts.approvals import Permission
 from verilane.contracts.config import Settings
 from verilane.policy.cli_rules import CliRules, shell_line
 from verilane.policy.permissions import Decision, Permissions, ruinous, strictest
+from verilane.policy.secrets import why_unshowable
 from verilane.policy.shell import UnclearError
 from verilane.policy.wrappers import unfold
 
@@ -21,6 +22,12 @@ class CliQuestions:
         self._permissions, self._rules = Permissions(settings, environments), rules
 
     def decide(self, permission: Permission) -> Decision:
+        decision = self._by_the_rules(permission)
+        if decision.open and (reason := why_unshowable(permission.summary)):
+            return Decision(False, reason)
+        return decision
+
+    def _by_the_rules(self, permission: Permission) -> Decision:
         if permission.effect == "execute":
             line = shell_line(permission)
             return _ASK if line is None else self._command(line)

@@ -14,10 +14,11 @@ _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=\\u00[0-9a-f]{
 # What stands between the lines of a key that was pasted into source code.
 _GLUE = r"""(?:\\[nr]|[\s"'+,\\#]){0,80}"""
 _OPENAI_IN_BASE64 = "Lm9wZW5haS5jb2|5vcGVuYWkuY29t|ub3BlbmFpLmNvb"  # ".openai.com", at each offset
+_PRIVATE_KEY = "a private key"
 _SHAPES = [
     # (what it is, text that every match holds, pattern)
     (
-        "a private key",
+        _PRIVATE_KEY,
         "PRIVATE KEY",
         rf"-----BEGIN [A-Z ]{{0,24}}PRIVATE KEY[A-Z ]{{0,8}}-----{_GLUE}"
         rf"(?:[\w-]{{1,20}}: [^\n\\]{{1,80}}{_GLUE}){{0,3}}(?:[A-Za-z0-9+/=]{{20,}}+{_GLUE})+",
@@ -124,3 +125,10 @@ class Secrets:
                 pieces += [text[position : secret.start], "[redacted]"]
             position = max(position, secret.end)
         return "".join([*pieces, text[position:]])
+
+
+def why_unshowable(request: str) -> str | None:
+    """A private key's header lines are free text, so its redaction could hide a command from the user."""
+    if any(secret.kind == _PRIVATE_KEY for secret in Secrets().find(request)):
+        return "it holds a private key, so the user cannot be shown all of it"
+    return None

@@ -16,9 +16,10 @@ def its_own_settings(site: Site, base: Base, stored: Settings) -> dict[str, Any]
     """Those that the run had from its flags. The rest follow the files that they came from."""
     project = load_project_config(site.store, base)
     plain = merge_settings(Options(), project, load_user_config(), site.source.prefix)
-    own = {name: value for name, value in stored if value != getattr(plain, name)}
+    # No flag unsets a value, so one that is unset came from none.
+    own = {name: value for name, value in stored if value not in (None, getattr(plain, name))}
     own.pop("keep_workspace", None)
-    if all(step.origin == "detected" for step in stored.checks):
+    if all(step.origin != "flag" for step in stored.checks):
         own.pop("checks", None)
     return own
 

@@ -8,11 +8,15 @@ import anyio
 import pytest
 
 from support.chats import DONE, FIX, command, edit, journal, of_type, scripted, talking, told, write
-from support.command import CALC, FIXED, verilane
+from support.command import CALC, CHECK, FIXED, verilane
 from support.judging import codes, ending
 from support.model_calls import MODELS
 from support.model_server import ModelServer, Reply
+from verilane.contracts.approvals import Permission
 from verilane.contracts.errors import UsageError
+from verilane.host.places import config_dir
+from verilane.policy.cli_questions import CliQuestions
+from verilane.policy.cli_rules import CliRules
 
 pytestmark = [pytest.mark.real, pytest.mark.anyio]
 
@@ -231,3 +235,33 @@ async def test_a_copy_that_gives_no_patch_costs_no_earlier_work(repo, tmp_path):
         assert (ending(refused), b"a + b" in chat.patch) == (("rejected", "patch_too_large"), True)
     async with talking(repo, None, resume=refused.run_dir) as chat:
         assert ending(await chat.send("Well?")) == VERIFIED
+
+
+async def test_nobody_is_asked_about_a_command_that_redaction_would_hide(repo, tmp_path):
+    begin = "-----BEGIN " + "PRIVATE KEY-----"
+    line, asked = f'echo "{begin}\nNote: "; touch hidden; echo "\n{"Ab1" * 10}"', []
+
+    async def ask(permission):
+        asked.append(permission.summary)
+        return "once"
+
+    async with talking(repo, scripted(tmp_path, command(line), DONE), ask=ask) as chat:
+        result = await chat.send("Greet me.")
+    assert (asked, result.changed_files) == ([], [])
+    assert "private key" in of_type(chat.events, "approval.decided")[0].reason
+    of_a_cli = CliQuestions(chat.settings, [], CliRules([], tree=repo.root, root=repo.root))
+    for summary, is_asked in ((line, False), ("touch shown", True)):
+        decision = of_a_cli.decide(Permission(tool="Bash", summary=summary))
+        assert (decision.allowed, decision.open) == (False, is_asked)
+
+
+async def test_a_later_sitting_follows_what_the_user_has_since_put_in_their_config(repo, tmp_path):
+    config_dir().mkdir(parents=True, exist_ok=True)
+    (config := config_dir() / "config.yaml").write_text(f"checks: {CHECK}\n")
+    async with talking(repo, scripted(tmp_path, FIX, DONE, DONE), checks=None, repair=0) as chat:
+        first = await chat.send("Fix add.")
+    config.write_text(f"checks: {CHECK} && test -f missing\nmax_cost: 2\nmax_seconds: 900\n")
+    async with talking(repo, None, resume=first.run_dir) as chat:
+        second = await chat.send("Well?")
+    assert (first.verdict, second.verdict) == ("verified", "failed")
+    assert (chat.settings.max_cost, chat.settings.max_seconds, chat.settings.repair) == (2, 900, 0)
