@@ -40,8 +40,8 @@ _KEYS = (
 
 def parse(text: str) -> tuple[str, str] | None:
     """A command's name and argument. A path such as /etc/hosts begins a message."""
-    found = re.fullmatch(r"/([a-z]+)(?:\s+(.*))?", text, re.S)
-    return found and (found[1], (found[2] or "").strip())
+    found = re.fullmatch(r"/([A-Za-z?-]*)(?:\s+(.*))?", text, re.S)
+    return found and (found[1].lower(), (found[2] or "").strip())
 
 
 def completions(text: str) -> list[Command]:

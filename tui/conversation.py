@@ -72,8 +72,8 @@ class Conversation(Frame[None]):
         if self._may_set_up and await session.engine.read(is_first_start):
             await self._set_up()
         await session.open()
-        if "," in (session.options.runtime or ""):
-            session.say(f"A conversation has one runtime at a time: {session.runtime}. F2 changes it.")
+        if "," in (session.options.runtime or "") and session.last is None:
+            session.say(f"{session.runtime} starts. The others take over only if the first turn fails.")
 
     def sync(self) -> None:
         session = self.session

@@ -1,5 +1,6 @@
 """One conversation as an editor sees it: a turn, its verdict, its patch, and the offer to apply that."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -125,6 +126,9 @@ class Session:
                     answer = await self._offer_again()
                 case ["/runtime", *name]:
                     answer = await self._switch("".join(name))
+                case [word, *_] if re.fullmatch(r"/[A-Za-z]+", word):  # A typo must not start a paid turn.
+                    message = "The commands are `/apply`, alone, and `/runtime NAME`. Nothing was sent."
+                    raise UsageError("bad_usage", f"{message} Put a word first to send `{word}` as text.")
                 case _:
                     answer = await self._turn(blocks)
         finally:

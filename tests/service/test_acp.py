@@ -368,3 +368,13 @@ def test_the_manuals_example_with_acpx(make_repo, tmp_path, mode, content, appli
     assert ("Not verified, so not applied" in done.stdout) == (content == "a * b"), done
     assert "Fixed." in done.stdout and "end_turn" in done.stdout, done
     assert done.returncode == 0 or mode == "--deny-all", done
+
+
+async def test_a_mistyped_command_starts_no_turn(repo, playing):
+    async with playing(DONE) as editor:
+        session = await editor.new(repo)
+        for typo in ("/aply", "/Apply", "/apply it", "/runtme codex"):
+            with pytest.raises(acp.RequestError, match="Nothing was sent"):
+                await editor.say(session, typo)
+        assert not list(ids_on(runs_dir()))
+        assert (await editor.say(session, "/etc/hosts is what?"))["verdict"] == "no_changes"

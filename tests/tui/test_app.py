@@ -201,3 +201,14 @@ async def test_a_patch_that_needs_review_is_applied_only_once_approved(repo, tmp
         await user.press("a", "y")
         await user.sees("Applied to")
         assert (repo.root / "calc.py").read_text() == FIXED
+
+
+async def test_a_ladder_is_climbed_as_the_screen_says(repo, tmp_path):
+    wrong = {**FIX, "args": {**FIX["args"], "new": "a * b"}}
+    ladder = f"{script(tmp_path, wrong, DONE)},{script(tmp_path, FIX, DONE, name='other')}"
+    async with using(repo, ladder, repair=0) as user:
+        await user.sees("The others take over")
+        await user.says("Fix add")
+        await user.sees("F3 to review and apply")
+        await user.idle()
+        assert "native:scripted/other.json" in user.screen.split("\n")[0]

@@ -2,6 +2,7 @@
 
 from verilane.contracts import events as ev
 from verilane.contracts.findings import Finding
+from verilane.tui.commands import parse
 from verilane.tui.drawing import draw
 from verilane.tui.projection import Said, project
 
@@ -36,3 +37,10 @@ def test_a_fallback_is_named_and_the_verdict_has_only_its_findings():
     assert (view.runtime, view.model, view.items[-1].findings) == ("native", "b/two", ())
     assert "codex did not succeed. Falling back to native:a/one. Out of quota." in shown(view)
     assert "▸ scout  Found it." in shown(view)
+
+
+def test_what_looks_like_a_command_is_never_sent_as_a_task():
+    assert [parse(text) for text in ("/Diff", "/?", "/", "/set-up")] == [
+        *(("diff", ""), ("?", ""), ("", ""), ("set-up", ""))
+    ]
+    assert [parse(text) for text in ("/etc/hosts is wrong", " /diff")] == [None, None]

@@ -14,7 +14,9 @@ import pytest
 from support.apps import DONE, FIX, PROJECT, READ, command, script
 from support.command import FIXED, VERILANE, environment, verilane
 from support.fake_cli import install_fake_codex
+from support.manual import examples
 from support.needs import missing
+from verilane.host.places import config_dir
 
 pytestmark = pytest.mark.real
 
@@ -145,3 +147,18 @@ def test_a_closed_terminal_keeps_the_work_and_leaves_no_process(terminal, make_r
     assert not running(model)
     assert verilane("show", "--json", cwd=repo.root).json["verdict"] == "cancelled"
     assert "+    return a + b" in verilane("diff", cwd=repo.root).out
+
+
+def test_the_manuals_example_opens_the_app(terminal, make_repo, tmp_path):
+    (line,) = (each for each in examples("app", "sh")[0].splitlines() if each.startswith("verilane"))
+    config_dir().mkdir(parents=True, exist_ok=True)
+    (config_dir() / "config.yaml").write_text(f"runtime: {script(tmp_path, FIX, DONE)}\n")
+    terminal.start(make_repo(PROJECT), *shlex.split(line, comments=True)[1:])
+    terminal.sees("Say what you want")
+    terminal.keys("Fix add")
+    terminal.sees("Fix add")
+    terminal.keys("Enter")
+    terminal.sees("F3 to review and apply")
+    terminal.sees("Ctrl+Q quit")
+    terminal.keys("C-q")
+    assert "verified. Changed: calc.py" in terminal.sees("exit 0")
