@@ -53,7 +53,7 @@ async def resume_run(path: Path, caller: Caller) -> RunResult:
         if (path / "result.json").exists():
             spent = load_record(path / "result.json", RunResult).seconds
             standing = standing.model_copy(update={"seconds": spent})
-        keys = credentials(task, request.settings, caller.environ)
+        keys = credentials(task, request.settings, caller.environ, roles=not request.group)
         with open_site(Path(request.source), work_dir=bundle.work_dir) as site:
             dirty = request.base_commit != request.head_commit
             base = restore_base(site.store, request.head_commit, _read(path / "base.patch") if dirty else b"")

@@ -61,13 +61,18 @@ def with_models_resolved(settings: Settings, environ: Mapping[str, str]) -> Sett
     return settings.model_copy(update={key: resolve_model(name, environ) for key, name in named.items()})
 
 
-def credentials(task: Task, settings: Settings, environ: Mapping[str, str]) -> dict[str, str]:
-    """Every key that the run will use, so that none of them gets into a log or a patch."""
+def credentials(
+    task: Task, settings: Settings, environ: Mapping[str, str], *, roles: bool = True
+) -> dict[str, str]:
+    """Every key that the run will use, so that none of them gets into a log or a patch.
+
+    `roles`: whether it has the user's roles, which a comparison and an eval do not.
+    """
     found: dict[str, str] = {}
     for rung in task.rungs:
         found |= passed_variables(settings.pass_env, rung.runtime, environ)
     own = [rung.model for rung in task.rungs if rung.runtime == NATIVE]
-    if own:
+    if own and roles:
         from verilane.runs.staffing import user_roles
 
         own += [role.model for role in user_roles(environ).values()]

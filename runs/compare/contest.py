@@ -78,7 +78,7 @@ class _Contest:
         self._keys = {
             name: value
             for entry in sites
-            for name, value in credentials(entry.task, settings, caller.environ).items()
+            for name, value in credentials(entry.task, settings, caller.environ, roles=False).items()
         }
         variables = check_variables(settings.check_env, caller.environ)
         self._secrets = Secrets([*variables.items(), *self._keys.items()])

@@ -67,7 +67,7 @@ class Admission:
         for entrant in (each for each in self.entrants if each.rungs):
             task = task_for(case, entrant.rungs)
             require_rules_to_hold(task, case.settings)
-            credentials(task, case.settings, environ)
+            credentials(task, case.settings, environ, roles=False)
         return case
 
     async def _admit(self, case: Case) -> Dropped | None:

@@ -71,7 +71,7 @@ def _new_run(site: Site, base: Base, case: Case, request: Request, group: str, c
         if isinstance(event, CommandStarted):
             caller.observe(event)
 
-    keys = credentials(request.task, case.settings, caller.environ) if request.task else {}
+    keys = credentials(request.task, case.settings, caller.environ, roles=False) if request.task else {}
     own = replace(caller, observe=observe, stop=None)
     trial = request.model_copy(update={"group": group, "expected_files": case.task.expected_files or []})
     return _Run(site, base, trial, own, credentials=keys)
