@@ -56,7 +56,7 @@ class ReadSkill(Tool):
         raise ToolError(f"{path} is not text. Commands find it in {folder}.")
 
 
-class _Addons(Extension):
+class Addons(Extension):
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
 
@@ -75,4 +75,4 @@ class _Addons(Extension):
 
 @asynccontextmanager
 async def open_addons(scene: Scene) -> AsyncIterator[Extension]:
-    yield _Addons(scene.desk)
+    yield Addons(scene.desk)

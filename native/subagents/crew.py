@@ -15,6 +15,7 @@ from verilane.contracts.verification import Execution
 from verilane.host.sandbox import Sandbox
 from verilane.native.conversation import Reported
 from verilane.native.desk import Desk, Post, Staff
+from verilane.native.extensions.addons import Addons
 from verilane.native.extensions.base import Extension, Scene
 from verilane.native.extensions.compounds import Compounds
 from verilane.native.journal import Journal
@@ -92,7 +93,9 @@ class Crew:
                 model=Metered(model, self._purse),
                 journal=journal,
             )
-            extensions = [_Vetoes(self._kit.clerk.extensions), Compounds(own)]
+            # Hooks are asked from its own desk, so that they get paths as they lead in its own copy.
+            others = [each for each in self._kit.clerk.extensions if not isinstance(each, Addons)]
+            extensions = [Addons(desk), _Vetoes(others), Compounds(own)]
             return await take_turn(own, extensions, self._prompt(task, model.context_tokens), 0)
 
     def _prompt(self, task: Assignment, context_tokens: int | None) -> str:
@@ -132,6 +135,7 @@ def _desk(parent: Desk, sandbox: Sandbox, patch: bytes, emit: Emit, post: Post, 
         run_check=no_check,
         patch=lambda: patch,
         journal=sandbox.scratch / "journal",
+        hooks=parent.hooks,
         post=post,
     )
 

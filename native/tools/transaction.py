@@ -80,10 +80,14 @@ class ToolTransaction(Compound):
         within.seen = lambda path: seen[path] if path in seen else kit.seen(path)
         done: list[tuple[Tool, Result]] = []
         kept, trouble = False, None
+        judged = [(part, _places(part, kit)) for part in self.parts(kit)]
         with kit.tree.recording() as changes:
             try:
-                for part in self.parts(kit):
-                    done.append((part, result := await kit.clerk.inner(part, within, approved=True)))
+                for part, places in judged:
+                    # An earlier edit may have removed a link. The hooks have not heard where it leads then.
+                    refused = await kit.clerk.objection(part) if _places(part, kit) != places else None
+                    result = refused or await kit.clerk.inner(part, within, approved=True)
+                    done.append((part, result))
                     seen |= result.seen
                     if not result.ok:
                         break
@@ -105,6 +109,10 @@ class ToolTransaction(Compound):
             else "everything was undone. The files are as before this call"
         )
         return Result(f"{what} failed, and {state}.\n{result.text}", ok=False)
+
+
+def _places(part: Tool, kit: Kit) -> list[str | None]:
+    return [kit.locate(path) for path in part.paths()]
 
 
 def _roll_back(kit: Kit, changes: list[Former], before: bytes) -> str | None:
