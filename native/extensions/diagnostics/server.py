@@ -29,6 +29,7 @@ class Server:
         self._client: Client | None = None
         self._stack = AsyncExitStack()
         self._broken = self._heard_of = False
+        desk.secrets.add(config.env.items())
 
     def findings(self) -> dict[str, list[Problem]]:
         return self._client.findings() if self._client else {}

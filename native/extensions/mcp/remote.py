@@ -50,6 +50,10 @@ async def http_transport(name: str, server: McpServer, ground: Ground, wire: Wir
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         response.stream = _Metered(response.stream, wire)
 
+    for header, value in server.headers.items():
+        # Redaction goes by the label, and these two names do not tell that they hold a secret.
+        label = f"the token {header}" if header.lower().endswith(("authorization", "cookie")) else header
+        ground.secrets.add((label, part) for part in (value, value.split()[-1]))
     headers = server.headers | {header: secret(variable) for header, variable in server.header_env.items()}
     auth: httpx2.Auth | None = None
     if server.token_env:

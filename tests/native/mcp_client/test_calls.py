@@ -177,6 +177,14 @@ async def test_headers_are_sent_and_secret_ones_are_redacted(make_repo, url):
     assert texts == ["x-team is core", "x-pin is [redacted]", "authorization is Bearer [redacted]"]
 
 
+async def test_a_secret_in_a_fixed_header_is_redacted(make_repo, url):
+    headers = {"Authorization": "Bearer b-1234567890abc", "X-Api-Key": "k-1234567890abc", "X-Team": "t" * 20}
+    async with office_of(make_repo(CALC), s={"url": url, "headers": headers}) as office:
+        said = await office.use(*(call("mcp__s__header", name=name) for name in headers))
+    assert ["[redacted" in each.text for each in said] == [True, True, False]
+    assert not any("1234567890abc" in each.output for each in office.seen("tool.finished"))
+
+
 async def test_the_loops_own_errors_are_not_wrapped(make_repo, url):
     async with office_of(make_repo(CALC), s={"url": url}) as office:
         with pytest.raises(OSError, match="full"):
