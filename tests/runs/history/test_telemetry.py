@@ -77,6 +77,13 @@ def test_a_run_is_a_tree_of_spans_under_the_conventions():
     assert used <= {value for name, value in vars(gen_ai_attributes).items() if name.startswith("GEN_AI")}
 
 
+def test_a_subagents_spans_bear_its_name():
+    theirs = [event | {"subagent": "find"} for event in STORY[2:5]]
+    spans = parsed(traces([bundle([*STORY[:5], *theirs, *STORY[5:]])], {}, content=False))
+    named = [(span.name, name) for span in spans if (name := facts(span).get("verilane.subagent"))]
+    assert named == [("chat flash", "find"), ("execute_tool read_file", "find")]
+
+
 def test_content_leaves_only_when_asked_for_and_never_with_a_secret():
     runs, environ = [bundle()], {"SOME_TOKEN": "a-made-up-value-123"}
     assert "PRIVATE" not in json.dumps(traces(runs, environ))
