@@ -20,8 +20,6 @@ class Composer(TextArea):
     Composer:focus { border: round $primary; }
     """
     BINDINGS = [
-        Binding("enter", "submit", priority=True),
-        Binding("ctrl+j,shift+enter,alt+enter", "new_line", priority=True),
         Binding("tab", "complete"),
         Binding("pageup", "screen.page(-1)"),
         Binding("pagedown", "screen.page(1)"),
@@ -41,6 +39,13 @@ class Composer(TextArea):
         """Before whatever has been typed since."""
         self.text = "\n\n".join(filter(None, [typed(text), self.text]))
         self.move_cursor(self.document.end)
+
+    def _on_key(self, event: events.Key) -> None:  # type: ignore[override]
+        """A binding would overtake the letters that came in one burst with it, and send half a message."""
+        if event.key in ("enter", "ctrl+j", "shift+enter", "alt+enter"):
+            event.stop()
+            event.prevent_default()
+            (self.action_submit if event.key == "enter" else self.action_new_line)()
 
     def action_submit(self) -> None:
         row, column = self.cursor_location

@@ -155,10 +155,8 @@ def test_the_manuals_example_opens_the_app(terminal, make_repo, tmp_path):
     (config_dir() / "config.yaml").write_text(f"runtime: {script(tmp_path, FIX, DONE)}\n")
     terminal.start(make_repo(PROJECT), *shlex.split(line, comments=True)[1:])
     terminal.sees("Say what you want")
-    terminal.keys("Fix add")
-    terminal.sees("Fix add")
-    terminal.keys("Enter")
-    terminal.sees("F3 to review and apply")
+    terminal.keys("Fix add", "C-j", "It subtracts", "Enter")  # In one burst, as over a slow link.
+    assert re.search(r"> Fix add *\n.*It subtracts", terminal.sees("F3 to review and apply"))
     terminal.sees("Ctrl+Q quit")
     terminal.keys("C-q")
     assert "verified. Changed: calc.py" in terminal.sees("exit 0")
