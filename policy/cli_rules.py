@@ -19,7 +19,7 @@ from verilane.policy.permissions import possible_folders
 from verilane.policy.shell import UNKNOWN, Script, Segment, UnclearError
 from verilane.policy.wrappers import unfold
 
-_SHELL_TOOLS = {"shell", "bash", "execute"}
+SHELL_TOOLS = {"shell", "bash", "execute"}
 
 
 class CliRules:
@@ -44,7 +44,7 @@ class CliRules:
         try:
             script = unfold(_as_written(permission))
         except UnclearError as error:
-            if permission.tool.lower() in _SHELL_TOOLS:
+            if permission.tool.lower() in SHELL_TOOLS:
                 return f"the command cannot be judged: {error}"
             script = Script([Segment(tuple(permission.summary.split()))])  # An address, or plain words.
         return next(self._commands(script), None)
@@ -107,7 +107,7 @@ class CliRules:
 
 def shell_line(permission: Permission) -> str | None:
     """None if the request is for another tool than a shell."""
-    return _as_written(permission) if permission.tool.lower() in _SHELL_TOOLS else None
+    return _as_written(permission) if permission.tool.lower() in SHELL_TOOLS else None
 
 
 def _as_written(permission: Permission) -> str:

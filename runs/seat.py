@@ -8,6 +8,8 @@ import anyio
 
 from verilane.contracts.approvals import Approver, Permission
 from verilane.contracts.events import ApprovalRequested, Emit
+from verilane.contracts.request import NATIVE
+from verilane.policy.cli_rules import SHELL_TOOLS
 from verilane.policy.secrets import Secrets
 from verilane.runs.redaction import redacted
 from verilane.verify.bench import Bench
@@ -58,9 +60,15 @@ class Seat:
                 shown = redacted(permission, secrets)
                 emit(ApprovalRequested(permission=shown))
                 answer = await ask(shown)
-                # A request that names nothing looks like every other of its tool.
-                if answer == "run" and (permission.summary.strip() or permission.paths):
+                if answer == "run" and _is_whole(runtime, permission):
                     self._granted.add(key)
                 return answer in ("once", "run")
 
         return approve
+
+
+def _is_whole(runtime: str, permission: Permission) -> bool:
+    """Whether a request that looks the same is the same. Of its other tools, a CLI shows only a part."""
+    if runtime == NATIVE or permission.tool.lower() in SHELL_TOOLS:
+        return bool(permission.summary.strip() or permission.paths)
+    return permission.effect != "execute" and bool(permission.paths)
