@@ -95,7 +95,8 @@ class Transcript(Paper):
 
     def to_end(self) -> None:
         self._following = True
-        self.scroll_end(animate=False, immediate=True)
+        # Forced, since Textual refuses until a layout has shown the scrollbar.
+        self.scroll_end(animate=False, immediate=True, force=True)
 
     def redraw(self) -> None:
         room = self.room
