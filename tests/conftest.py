@@ -10,6 +10,12 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_configure(config):
+    # The snapshots of the tests that are left out look unused. With --real, an unused one still fails.
+    if not config.getoption("--real"):
+        config.option.warn_unused_snapshots = True
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--real"):
         config.hook.pytest_deselected(items=[item for item in items if _is_costly(item)])
