@@ -9,22 +9,16 @@ from verilane.runs.shelves import is_eval
 
 def added_sections(run: Run, task: str) -> list[str]:
     """An eval gets none: its result must not depend on who runs it, and a note may give a task away."""
-    if is_eval(run.request.group):
+    if is_eval(run.request.group) or not memory_file().exists():
         return []
-    return [section for section in (_memory(run, task),) if section]
-
-
-def _memory(run: Run, task: str) -> str:
-    if not memory_file().exists():
-        return ""
     from verilane.runs.memory.recall import as_section, recall
 
     try:
         notes = recall(run.site.source.common_dir, task)
     except VerilaneError as error:
         run.emit(AgentNotice(text=f"Going on without your notes. {error.message}"))
-        return ""
+        return []
     if not notes:
-        return ""
+        return []
     run.emit(AgentNotice(text=f"Notes from memory: {', '.join(str(note.id) for note in notes)}."))
-    return run.secrets.redact(as_section(notes))
+    return [run.secrets.redact(as_section(notes))]
