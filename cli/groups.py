@@ -81,6 +81,19 @@ class AgentFlags:
 
 
 @dataclasses.dataclass(frozen=True)
+class RuntimeFlags:
+    """Which agent works, for the commands that have one at a time."""
+
+    runtime: flag.Ladder = None
+    model: flag.Model = None
+    pass_env: flag.PassEnv = None
+
+    def options(self, agent: AgentFlags, judge: JudgeFlags) -> "Options":
+        ladder = self.runtime and ",".join(self.runtime)
+        return judge.options(runtime=ladder, pass_env=self.pass_env, **vars(agent))
+
+
+@dataclasses.dataclass(frozen=True)
 class ReportFlags:
     """Where reports go. Each field is named for its format."""
 

@@ -11,7 +11,7 @@ import typer
 from verilane import __version__
 from verilane.cli.catalog import Catalog
 from verilane.cli.routing import flags_of, routed
-from verilane.contracts.errors import UsageError, VerilaneError
+from verilane.contracts.errors import UsageError, VerilaneError, first_error
 
 app = typer.Typer(
     cls=Catalog,
@@ -63,8 +63,7 @@ def main() -> NoReturn:
 def _explained(error: BaseException) -> VerilaneError:
     from verilane.display.failures import explained
 
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_error(error)
     if isinstance(error, typer.TyperException):
         message = getattr(error, "format_message", error.__str__)()
         return UsageError("bad_usage", f"{message.rstrip('.')}. See `verilane --help`.")

@@ -5,7 +5,7 @@ from verilane.cli.text import one_line
 from verilane.contracts import events as ev
 from verilane.contracts.agent import Usage
 from verilane.contracts.history import Replayed
-from verilane.contracts.resources import stop_text
+from verilane.display.steps import command_ending
 from verilane.runs.replay import Log
 
 
@@ -42,9 +42,8 @@ def _of_run(event: ev.Event) -> str:
         case ev.CommandStarted():
             return f"{event.kind} ({event.stage}): {event.command}"
         case ev.CommandFinished():
-            ending = stop_text(event.overrun) if event.exit_code is None else f"exit {event.exit_code}"
             tests = f", {event.tests_passed} passed, {event.tests_failed} failed"
-            return f"{event.kind} ({event.stage}): {ending}" + tests * bool(
+            return f"{event.kind} ({event.stage}): {command_ending(event)}" + tests * bool(
                 event.tests_passed + event.tests_failed
             )
         case ev.AttemptJudged(attempt=attempt):

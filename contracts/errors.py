@@ -25,3 +25,10 @@ class SandboxUnavailableError(VerilaneError):
 
     def __init__(self, message: str) -> None:
         super().__init__("sandbox_unavailable", message)
+
+
+def first_error(error: BaseException) -> BaseException:
+    """What went wrong, out of the groups that task groups wrap it in."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -2,12 +2,11 @@
 
 import errno
 
-from verilane.contracts.errors import VerilaneError
+from verilane.contracts.errors import VerilaneError, first_error
 
 
 def explained(error: BaseException) -> VerilaneError:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_error(error)
     if isinstance(error, VerilaneError):
         return error
     if isinstance(error, OSError):

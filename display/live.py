@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from verilane.contracts import events
 from verilane.contracts.agent import Usage
 from verilane.contracts.comparison import Candidate
-from verilane.contracts.resources import stop_text
 from verilane.display.live_result import VERDICT_STYLES, cost, ending, tokens
 from verilane.display.screen import Screen
+from verilane.display.steps import command_ending
 from verilane.display.text import one_line
 from verilane.runs.compare.contest import Audience
 from verilane.runs.compare.entrant import total_tokens
@@ -158,6 +158,5 @@ def _activity(event: events.Event) -> str | None:
         case events.ModelRetry():
             return f"trying again in {event.wait_seconds:.0f} s: {event.reason}"
         case events.CommandFinished():
-            state = stop_text(event.overrun) if event.exit_code is None else f"exit {event.exit_code}"
-            return f"{event.kind} ({event.stage}): {one_line(event.command, 100)}  {state}"
+            return f"{event.kind} ({event.stage}): {one_line(event.command, 100)}  {command_ending(event)}"
     return None

@@ -1,6 +1,7 @@
 """What to call the judge's steps, and how each command ended."""
 
 from verilane.contracts import events
+from verilane.contracts.resources import stop_text
 
 PHASES = {
     "baseline": "Trying the checks on the base",
@@ -18,12 +19,15 @@ STAGES = {
 }
 
 
+def command_ending(event: events.CommandFinished) -> str:
+    return stop_text(event.overrun) if event.exit_code is None else f"exit {event.exit_code}"
+
+
 def command_state(event: events.CommandFinished) -> tuple[str, str]:
-    code, failed = event.exit_code, event.tests_failed
-    if code is None:
-        state = "timed out"
+    if event.tests_failed and event.exit_code is not None:
+        state = f"{event.tests_failed:,} failed"
     else:
-        state = f"{failed:,} failed" if failed else f"exit {code}" if code else "ok"
+        state = "ok" if event.exit_code == 0 else command_ending(event)
     if event.stage in ("base", "canary", "new_tests"):
         return state, "dim"
     return state, "green" if state == "ok" else "red"

@@ -11,6 +11,7 @@ from pathlib import Path
 import anyio
 
 from verilane.contracts.agent import Outcome
+from verilane.contracts.errors import first_error
 from verilane.contracts.events import AgentNotice, AgentStarted, ApprovalDecided, Emit, Event
 from verilane.contracts.matrix import Payer, Runtime
 from verilane.contracts.verdicts import Failure
@@ -195,8 +196,5 @@ class _Cli:
                     tasks.cancel_scope.cancel()
         except ExceptionGroup as group:
             # Callers handle what `emit` raises, such as a full disk, by its own type.
-            error: Exception = group
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
-            raise error from None
+            raise first_error(group) from None
         return outcome

@@ -10,6 +10,7 @@ from pathlib import Path
 import anyio
 from anyio.abc import TaskGroup
 
+from verilane.contracts.errors import first_error
 from verilane.contracts.events import Event
 from verilane.contracts.verification import Execution
 from verilane.verify.job import Job
@@ -54,7 +55,5 @@ async def side_by_side() -> AsyncIterator[TaskGroup]:
         async with anyio.create_task_group() as tasks:
             yield tasks
     except BaseExceptionGroup as group:
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = first_error(group)
         raise error from error.__cause__

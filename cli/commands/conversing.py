@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from verilane.cli import options as flag
-from verilane.cli.groups import AgentFlags, JudgeFlags, ReportFlags, grouped
+from verilane.cli.groups import AgentFlags, JudgeFlags, ReportFlags, RuntimeFlags, grouped
 from verilane.cli.routing import IMPLIED, is_one_word, on_terminal
 from verilane.contracts.errors import UsageError
 
@@ -22,10 +22,8 @@ def chat(
     prints: Annotated[bool, Option("--print", "-p", help="One turn, with its answer on stdout.")] = False,
     latest: _Continue = False,
     resume: _Resume = None,
-    runtime: flag.Ladder = None,
-    model: flag.Model = None,
+    who: RuntimeFlags,
     apply: flag.Apply = False,
-    pass_env: flag.PassEnv = None,
     directory: flag.Directory = Path(),
     agent: AgentFlags,
     judge: JudgeFlags,
@@ -38,8 +36,8 @@ def chat(
 
     if not prints:
         _require_screen(task, implied=implied, for_one_turn=apply or as_json or bool(reports.files()))
-    options = judge.options(runtime=runtime and ",".join(runtime), pass_env=pass_env, **vars(agent))
-    start = turns.Start(options, directory, model, turns.run_to_continue(resume, latest, directory))
+    options = who.options(agent, judge)
+    start = turns.Start(options, directory, who.model, turns.run_to_continue(resume, latest, directory))
     if prints:
         return turns.print_turn(start, task, reports, apply=apply, as_json=as_json)
     return turns.open_screen(start, task)
@@ -63,10 +61,8 @@ def execute(
     *,
     latest: _Continue = False,
     resume: _Resume = None,
-    runtime: flag.Ladder = None,
-    model: flag.Model = None,
+    who: RuntimeFlags,
     apply: flag.Apply = False,
-    pass_env: flag.PassEnv = None,
     directory: flag.Directory = Path(),
     agent: AgentFlags,
     judge: JudgeFlags,
@@ -75,6 +71,6 @@ def execute(
     """Run one turn, and print each event as a line of JSON."""
     from verilane.cli import turns
 
-    options = judge.options(runtime=runtime and ",".join(runtime), pass_env=pass_env, **vars(agent))
-    start = turns.Start(options, directory, model, turns.run_to_continue(resume, latest, directory))
+    options = who.options(agent, judge)
+    start = turns.Start(options, directory, who.model, turns.run_to_continue(resume, latest, directory))
     return turns.stream_turn(start, task, apply=apply)

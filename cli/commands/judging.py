@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from verilane.cli import options as flag
-from verilane.cli.groups import AgentFlags, JudgeFlags, ReportFlags, grouped
+from verilane.cli.groups import AgentFlags, JudgeFlags, ReportFlags, RuntimeFlags, grouped
 from verilane.contracts.errors import UsageError
 
 if TYPE_CHECKING:
@@ -18,10 +18,8 @@ if TYPE_CHECKING:
 def run(
     task: Annotated[str, Argument(metavar="TASK", help="What to do, or - to read it from stdin.")],
     *,
-    runtime: flag.Ladder = None,
-    model: flag.Model = None,
+    who: RuntimeFlags,
     apply: flag.Apply = False,
-    pass_env: flag.PassEnv = None,
     directory: flag.Directory = Path(),
     agent: AgentFlags,
     judge: JudgeFlags,
@@ -35,9 +33,9 @@ def run(
     from verilane.runs.delegate import delegate
 
     reserve(reports.files(), as_json=as_json)
-    options = judge.options(runtime=runtime and ",".join(runtime), pass_env=pass_env, **vars(agent))
+    options = who.options(agent, judge)
     text = decode_text(engine.read_input("-", "task"), "The task") if task == "-" else task
-    result = engine.call(directory, lambda caller: delegate(text, options, caller, model=model))
+    result = engine.call(directory, lambda caller: delegate(text, options, caller, model=who.model))
     return conclude_run(result, directory, reports, apply=apply, as_json=as_json)
 
 

@@ -2,25 +2,14 @@
 
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
-
-from verilane.cli import options as flag
-from verilane.cli.groups import AgentFlags, JudgeFlags, grouped
+from verilane.cli.groups import AgentFlags, JudgeFlags, RuntimeFlags, grouped
 
 
 @grouped
 def acp(
     *,
-    runtime: Annotated[
-        list[str] | None,
-        Option("--runtime", "-r", metavar="NAME[:MODEL],...", help="The agent, and those to fall back to."),
-    ] = None,
-    model: Annotated[
-        str | None, Option("--model", "-m", metavar="MODEL", help="The model it should use.")
-    ] = None,
-    pass_env: flag.PassEnv = None,
+    who: RuntimeFlags,
     agent: AgentFlags,
     judge: JudgeFlags,
 ) -> None:
@@ -28,5 +17,5 @@ def acp(
     from verilane.cli import engine
     from verilane.service.acp.agent import serve
 
-    options = judge.options(runtime=runtime and ",".join(runtime), pass_env=pass_env, **vars(agent))
-    engine.call(Path(), lambda caller: serve(options, caller, model), nullcontext())
+    options = who.options(agent, judge)
+    engine.call(Path(), lambda caller: serve(options, caller, who.model), nullcontext())

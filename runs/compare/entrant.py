@@ -9,7 +9,7 @@ import anyio
 
 from verilane.contracts.agent import Usage
 from verilane.contracts.comparison import Candidate, PatchSize
-from verilane.contracts.errors import VerilaneError
+from verilane.contracts.errors import VerilaneError, first_error
 from verilane.contracts.findings import Finding, Severity
 from verilane.contracts.sandbox import SandboxReport
 from verilane.contracts.verdicts import Verdict
@@ -74,8 +74,7 @@ class Entrant:
                 remove_tree(self.run.site.work_dir / each.name)
 
     def _explained(self, error: BaseException) -> Finding:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = first_error(error)
         if isinstance(error, VerilaneError):
             code, message = error.code, error.message
         elif isinstance(error, OSError):

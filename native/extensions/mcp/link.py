@@ -15,6 +15,7 @@ from mcp.shared.exceptions import SessionNotFoundError
 from pydantic import ValidationError
 
 from verilane import __version__
+from verilane.contracts.errors import first_error
 from verilane.contracts.mcp import McpServer
 from verilane.native.extensions.mcp.ground import Ground, ServerError, Wire
 from verilane.native.extensions.mcp.oauth import explain
@@ -177,8 +178,7 @@ class Link:
         return f"The MCP server `{self.name}` {said.rstrip('.')}."
 
     def _explain(self, error: BaseException) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = first_error(error)
         for cause in _causes(error):
             if isinstance(cause, ServerError):
                 return str(cause)
