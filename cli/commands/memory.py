@@ -84,11 +84,19 @@ def forget(
 
 
 def _project(directory: Path) -> Path | None:
+    from verilane.contracts.errors import UsageError
     from verilane.runs.shelves import repository_around
     from verilane.workspace.source import open_source
 
-    outside = directory.is_dir() and repository_around(directory) is None
-    return None if outside else open_source(directory).common_dir
+    root = repository_around(directory)
+    if root is None and directory.is_dir():
+        return None
+    try:
+        return open_source(directory).common_dir
+    except UsageError as error:
+        if error.code == "no_commits" and root and (own := Path(root, ".git")).is_dir():
+            return own.resolve()
+        raise
 
 
 def _show(notes: "list[Note]", lead: str = "", *, places: bool = False) -> None:

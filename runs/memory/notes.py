@@ -3,7 +3,6 @@
 import os
 import re
 import sqlite3
-import unicodedata
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,15 +11,11 @@ from verilane.contracts.errors import UsageError
 from verilane.contracts.memory import Note, NoteAdded
 from verilane.policy.secrets import Secrets
 from verilane.runs.memory.database import open_memory
+from verilane.runs.memory.words import gist, ranked
 
 NOTE_CHARACTERS = 1000
 
-_QUERY_WORDS = 300
-# In a handful of notes, bm25 cannot tell that these say nothing.
-_FILLERS = re.compile(
-    "a|an|and|are|as|at|be|by|do|for|from|i|if|in|is|it|not|of|on|or|so|that|the|this|to|we|when|with|you"
-)
-_COLUMNS = "notes.id, notes.project, notes.text, notes.added_at"
+_COLUMNS = "id, project, text, added_at"
 
 
 def add_note(text: str, project: Path | None) -> NoteAdded:
@@ -33,38 +28,21 @@ def add_note(text: str, project: Path | None) -> NoteAdded:
         now = datetime.now(UTC).isoformat(timespec="seconds")
         insert = "INSERT INTO notes (project, text, gist, added_at) VALUES (?, ?, ?, ?)"
         number = database.execute(insert, (key, text, same, now)).lastrowid or 0
-        database.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (number, " ".join(_words(text))))
     return NoteAdded(note=_note((number, key, text, now)), duplicate=False)
 
 
 def find_notes(project: Path | None, about: str | None = None, *, everywhere: bool = False) -> list[Note]:
     """The user's and the project's. With `about`, those that share a word with it, the best first."""
-    within, values = "(? OR project IN (?, x''))", [everywhere, _key(project)]
-    if about is None:
-        query = f"SELECT {_COLUMNS} FROM notes WHERE {within} ORDER BY id DESC"
-    else:
-        query = (
-            f"SELECT {_COLUMNS} FROM words JOIN notes ON notes.id = words.rowid "
-            f"WHERE {within} AND words MATCH ? ORDER BY bm25(words), notes.id DESC"
-        )
-        telling = [word for word in dict.fromkeys(_words(about)) if not _FILLERS.fullmatch(word)]
-        values.append(" OR ".join(f'"{word}"' for word in telling[:_QUERY_WORDS]) or '""')
+    query = f"SELECT {_COLUMNS} FROM notes WHERE ? OR project IN (?, x'') ORDER BY id DESC"
     with open_memory(write=False) as database:
-        return [_note(row) for row in database.execute(query, values)]
+        notes = [_note(row) for row in database.execute(query, (everywhere, _key(project)))]
+        return notes if about is None else [notes[at] for at in ranked([each.text for each in notes], about)]
 
 
 def forget_notes(ids: Sequence[int]) -> list[Note]:
     """All of them or, if one is unknown, none."""
     with open_memory(write=True) as database:
-        notes = [_take(database, number) for number in dict.fromkeys(ids)]
-        # Until it is merged, the index still holds the words of a deleted row.
-        database.execute("INSERT INTO words (words) VALUES ('optimize')")
-    return notes
-
-
-def gist(text: str) -> str:
-    """What two notes share if they differ only in case, spacing or a final full stop."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(". ")
+        return [_take(database, number) for number in dict.fromkeys(ids)]
 
 
 def _take(database: sqlite3.Connection, number: int) -> Note:
@@ -73,7 +51,6 @@ def _take(database: sqlite3.Connection, number: int) -> Note:
         message = f"There is no note {number}, so nothing was forgotten. See `verilane memory list --all`."
         raise UsageError("unknown_note", message)
     database.execute("DELETE FROM notes WHERE id = ?", (number,))
-    database.execute("DELETE FROM words WHERE rowid = ?", (number,))
     return _note(row)
 
 
@@ -94,22 +71,19 @@ def _checked(text: str) -> str:
     return text
 
 
-def _words(text: str) -> list[str]:
-    """`parseDate` and `parse_date` are two words. Scripts without spaces are cut into characters."""
-    text = re.sub(r"(?<=[a-z])(?=[A-Z])|(?=[\u2e80-\u9fff])|(?<=[\u2e80-\u9fff])", " ", text)
-    return re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text).lower())
-
-
 def _key(project: Path | None) -> bytes:
     return os.fsencode(project) if project else b""
 
 
 def _note(row: tuple[int, bytes, str, str]) -> Note:
     number, project, text, added_at = row
-    return Note(
-        id=number,
-        text=text,
-        scope="project" if project else "user",
-        project=os.fsdecode(project) or None,
-        added_at=datetime.fromisoformat(added_at),
-    )
+    try:
+        return Note(
+            id=number,
+            text=text,
+            scope="project" if project else "user",
+            project=os.fsdecode(project) or None,
+            added_at=datetime.fromisoformat(added_at),
+        )
+    except (TypeError, ValueError):
+        raise sqlite3.DataError(f"note {number} is damaged") from None

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from verilane.contracts.memory import Note
-from verilane.runs.memory.notes import find_notes, gist
+from verilane.runs.memory.notes import find_notes
+from verilane.runs.memory.words import gist
 
 PROMPT_NOTES = 20
 PROMPT_CHARACTERS = 4000

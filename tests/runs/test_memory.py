@@ -44,9 +44,21 @@ class TestNotes:
         second = add_note(again, HERE)
         assert (first.duplicate, second.duplicate, second.note) == (False, True, first.note)
 
-    @pytest.mark.parametrize("pair", [("Prefer C", "Prefer C++"), ("keep x < 1", "keep x > 1")])
+    @pytest.mark.parametrize(
+        "pair",
+        [
+            ("Prefer C", "Prefer C++"),
+            ("keep x < 1", "keep x > 1"),
+            ("test ./", "test ./..."),
+            ("No git add", "No git add ."),
+        ],
+    )
     def test_a_sign_makes_another_note(self, pair):
         assert [add_note(text, HERE).duplicate for text in pair] == [False, False]
+
+    @pytest.mark.parametrize("text", ["日付はUTCで扱う。", "तारीख़ UTC में है।"])
+    def test_the_full_stop_of_another_script_counts_as_one(self, text):
+        assert [add_note(each, HERE).duplicate for each in (text, text[:-1])] == [False, True]
 
     def test_a_note_in_both_scopes_is_said_once(self):
         add_note("No tabs", HERE)
@@ -95,14 +107,38 @@ class TestRanking:
             ("parseDate is slow", "parse_date"),
             ("Keep the résumé", "resume"),
             ("日付はUTCで扱う", "日付を直す"),
+            ("We use TypeScript", "typescript"),
+            ("github is slow", "GitHub"),
+            ("Keep HTTPServer small", "server"),
+            ("Die Größe zählt", "GRÖSSE"),
+            ("날짜는 UTC로 처리한다", "날짜를 고쳐"),
+            ("วันที่ใช้เวลาสากล", "แก้วันที่"),
+            ("テストは速く", "ﾃｽﾄ"),
+            ("锁要尽快释放", "锁"),
+            ("Dates are UTC", " ".join(f"w{number}" for number in range(500)) + " dates"),
         ],
+        ids=lambda text: text[:20],
     )
     def test_a_word_is_found_in_another_spelling(self, note, task):
         add_note(note, HERE)
         add_note("unrelated", HERE)
         assert texts(find_notes(HERE, task)) == [note]
 
-    @pytest.mark.parametrize("task", ['"', "NEAR(x y) AND * OR ^text: -z", "", "\0\udcff", "the of"])
+    @pytest.mark.parametrize(("note", "task"), [("किताब", "कुत्ता"), ("ログを残す", "テストを直せ")])
+    def test_a_shared_letter_is_no_shared_word(self, note, task):
+        add_note(note, HERE)
+        assert find_notes(HERE, task) == []
+
+    def test_other_projects_do_not_weigh_the_words(self):
+        for text in ("cache rules", "date rules", "logo", "tabs", "tests"):
+            add_note(text, HERE)
+        for number in range(4):
+            add_note(f"date {number}", THERE)
+        assert texts(find_notes(HERE, "cache date")) == ["date rules", "cache rules"]
+
+    @pytest.mark.parametrize(
+        "task", ['"', "\u0301", "NEAR(x y) AND * OR ^text: -z", "", "\0\udcff", "the of"]
+    )
     def test_a_task_is_never_read_as_a_query(self, task):
         add_note("the end of something", HERE)
         assert find_notes(HERE, task) == []
@@ -132,8 +168,32 @@ class TestTheFile:
         memory_file().parent.mkdir(parents=True)
         shutil.copy(Path(__file__).parent / "stored/memory-v1.db", memory_file())
         assert texts(recall(HERE, "parsing")) == ["Dates are parsed in UTC", "Write in British English"]
+        assert memory_file().read_bytes() == (Path(__file__).parent / "stored/memory-v1.db").read_bytes()
         assert add_note("dates are parsed in utc", HERE).duplicate
         assert add_note("more", HERE).note.id == 4
+
+    def spoil(self, change):
+        add_note("one", None)
+        with closing(sqlite3.connect(memory_file(), isolation_level=None)) as database:
+            database.execute(f"UPDATE notes SET {change}")
+
+    def test_a_note_with_a_stray_byte_can_be_read_and_forgotten(self):
+        self.spoil("text = CAST(x'41ff' AS TEXT)")
+        assert texts(recall(HERE, "any")) == texts(forget_notes([1])) == ["A\ufffd"]
+
+    @pytest.mark.parametrize("change", ["added_at = 'soon'", "project = 7", "text = x'ff'"])
+    def test_a_damaged_note_is_named(self, change):
+        self.spoil(change)
+        with pytest.raises(VerilaneError, match=r"note 1 is damaged\. Restore it"):
+            find_notes(HERE, everywhere=True)
+
+    def test_a_lock_is_named(self, monkeypatch):
+        monkeypatch.setattr("verilane.runs.memory.database._READER_SECONDS", 0)
+        add_note("one", None)
+        with closing(sqlite3.connect(memory_file())) as database:
+            database.execute("BEGIN EXCLUSIVE")
+            with pytest.raises(VerilaneError, match=r"locked\. Close the program"):
+                recall(HERE, "one")
 
     def test_a_newer_format_is_left_alone(self):
         add_note("one", None)
@@ -175,6 +235,12 @@ class TestCommands:
         repo.git("worktree", "add", "-q", str(tmp_path / "other"))
         verilane("memory", "add", "-", cwd=repo.root, stdin="Two\r\nlines \x1b[2J\r\n".encode("utf-16"))
         assert verilane("memory", "list", cwd=tmp_path / "other").out == "1  project  Two\\nlines \\x1b[2J\n"
+
+    def test_notes_from_before_the_first_commit_stay_with_the_project(self, repo):
+        repo.git("checkout", "-q", "--orphan", "unborn")
+        assert verilane("memory", "add", "early", cwd=repo.root).code == 0
+        repo.git("commit", "-qm", "First")
+        assert verilane("memory", "list", cwd=repo.root).out == "1  project  early\n"
 
     def test_outside_a_repository_only_the_users_notes_can_be_added(self, tmp_path):
         refused = verilane("memory", "add", "x", cwd=tmp_path)
