@@ -53,12 +53,11 @@ def read_prompt(blocks: Sequence[Block], root: Path, permissions: Permissions) -
 
 def _attachment(block: Link | Embedded, uri: str, root: Path, permissions: Permissions) -> Attachment:
     spelled, fragment = _file(uri)
-    real = Path(os.path.realpath(spelled)) if spelled else None
-    path = real.relative_to(root).as_posix() if real and real.is_relative_to(root) else None
-    if spelled and path:
-        named = os.path.relpath(Path(os.path.realpath(spelled.parent), spelled.name), root)
-        if not (decision := permissions.file("read", path, named)).allowed:
-            raise _LeftOutError(decision.reason)
+    path = _within(Path(os.path.realpath(spelled)), root) if spelled else None
+    # A link in the project is bound by the rules on its own name, even if it leads out.
+    named = _within(Path(os.path.realpath(spelled.parent), spelled.name), root) if spelled else None
+    if (ruled := path or named) and not (decision := permissions.file("read", ruled, named)).allowed:
+        raise _LeftOutError(decision.reason)
     if isinstance(block, Embedded):
         if block.resource.text is None:
             raise _LeftOutError("it is not text")
@@ -69,6 +68,10 @@ def _attachment(block: Link | Embedded, uri: str, root: Path, permissions: Permi
     if os.path.isdir(root / path):
         return Attachment(f"{path}/", "(a folder)")
     return Attachment(f"{path}{fragment}"[:200], _text(root / path))
+
+
+def _within(place: Path, root: Path) -> str | None:
+    return place.relative_to(root).as_posix() if place.is_relative_to(root) else None
 
 
 def _file(uri: str) -> tuple[Path | None, str]:

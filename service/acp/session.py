@@ -64,6 +64,8 @@ class Session:
         self._idle, self._question = anyio.Event(), anyio.CancelScope()
         self._idle.set()
         self._cancelled = False
+        self._recheck: RunResult | None = None
+        """The last turn's patch as it was judged again on files that had moved. It outdates the turn's."""
         self.released, self.closed = anyio.Event(), anyio.Event()
 
     def observe(self, event: ev.Event) -> None:
@@ -145,12 +147,13 @@ class Session:
             self.updates.note(line)
         rung = self.chat.rung
         result = await self.chat.send(said.text, context=said.attachments)
+        self._recheck = None
         if self.chat.rung != rung:  # The ladder went on to another.
             self._update({"sessionUpdate": "config_option_update", **self.options()})
         self._report(result)
         # A turn that only answered a question does not bring up a declined patch again.
         seen = self._shown == f"{result.patch_sha256} {result.verdict}"
-        facts = _facts(result, applied=not seen and await self._offer(result))
+        facts = self._facts(result, applied=not seen and await self._offer(result))
         reason = _STOP_REASONS.get(result.terminal_reason)
         if result.verdict is Verdict.ERROR and not (reason or self._cancelled):
             causes = [each.message for each in result.findings if each.severity == "error"]
@@ -161,8 +164,9 @@ class Session:
         if not (self.chat.last and self.chat.patch):
             self.updates.say("There is no judged patch to apply.")
             return {}
-        self._report(result := self.chat.last)
-        return {"_meta": _facts(result, applied=await self._offer(result))}
+        result = self.chat.last
+        self._report(self._recheck or result)
+        return {"_meta": self._facts(result, applied=await self._offer(result))}
 
     async def _switch(self, runtime: str) -> Json:
         if runtime:
@@ -182,7 +186,7 @@ class Session:
             title = f"Not verified, so not applied: {result.verdict} ({result.terminal_reason})"
             self.updates.announce(title, "edit", "failed", content=content)
             return False
-        verified = result.verdict is Verdict.VERIFIED
+        verified = (self._recheck or result).verdict is Verdict.VERIFIED
         title = "Apply the verified patch" if verified else "Your files moved: apply the patch if it verifies"
         call, applied = self.updates.announce(title, "edit", "pending", content=content), False
         try:
@@ -200,7 +204,10 @@ class Session:
             self._report(applied.recheck)
         print_applied(page, applied)
         self.updates.say(fenced(page.text))
-        if done := applied.status in ("applied", "already_applied"):
+        done = applied.status in ("applied", "already_applied")
+        if applied.recheck or applied.status == "applied":
+            self._recheck = applied.recheck
+        if applied.recheck or done:
             self._shown = ""
         return done
 
@@ -213,6 +220,11 @@ class Session:
             if each.remark:
                 content.append(output(f"{one_line(each.path)}: {each.remark}"))
         return content
+
+    def _facts(self, result: RunResult, *, applied: bool) -> Json:
+        fields = {"run_id", "verdict", "terminal_reason", "patch_sha256", "changed_files"}
+        judged = (self._recheck or result).model_dump(mode="json", include=fields)
+        return {"verilane": {**judged, "runtime": result.runtime, "applied": applied}}
 
     def _report(self, result: RunResult) -> None:
         print_result(page := Page(), result, open_run(Path(result.run_dir)).verification)
@@ -235,8 +247,3 @@ class Session:
 
     def _update(self, update: Json) -> None:
         self._peer.notify("session/update", {"sessionId": self.name, "update": update})
-
-
-def _facts(result: RunResult, *, applied: bool) -> Json:
-    fields = {"run_id", "verdict", "terminal_reason", "runtime", "patch_sha256", "changed_files"}
-    return {"verilane": {**result.model_dump(mode="json", include=fields), "applied": applied}}

@@ -103,9 +103,15 @@ async def test_files_that_move_before_the_answer_are_judged_again(repo, playing)
         return "allow_once"
 
     async with playing(write(FIXED), DONE) as editor:
-        turn = await editor.say(await editor.new(repo), "Fix add", answers=[meanwhile])
+        session = await editor.new(repo)
+        turn = await editor.say(session, "Fix add", answers=[meanwhile])
         assert not turn["applied"] and "not verified on your present tree" in editor.text()
-    assert repo.read("calc.py") == BROKEN
+        assert (turn["verdict"], turn["runtime"], repo.read("calc.py")) == ("failed", "native", BROKEN)
+        assert await editor.say(session, "/apply", answers=["reject_once"]) == turn
+        assert editor.calls()[-1]["title"].startswith("Your files moved")
+        repo.write({"check.py": CALC["check.py"]})
+        turn = await editor.say(session, "/apply", answers=["allow_once"])
+        assert (turn["verdict"], turn["applied"], repo.read("calc.py")) == ("verified", True, FIXED)
 
 
 async def test_what_a_diff_cannot_show_is_named(repo, playing):

@@ -64,6 +64,12 @@ def test_embedded_text_is_bounded_and_obeys_the_rules(root):
     assert len(found.left_out) == 3
 
 
+def test_a_forbidden_name_that_links_out_is_not_embedded(root):
+    (root / "shared.pem").symlink_to("../outside")
+    found = said(root, embedded(f"file://{root}/shared.pem", text="x"))
+    assert not found.attachments and "forbidden by the rule" in found.left_out[0]
+
+
 def shown(*events):
     sent = []
     updates = Updates(sent.append)
