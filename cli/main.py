@@ -9,8 +9,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from verilane import __version__
-from verilane.cli.catalog import Catalog
-from verilane.cli.routing import flags_of, routed
+from verilane.cli.catalog import COMMANDS, Catalog
+from verilane.cli.routing import flags_of, hint, routed
 from verilane.contracts.errors import UsageError, VerilaneError, first_error
 
 app = typer.Typer(
@@ -66,7 +66,10 @@ def _explained(error: BaseException) -> VerilaneError:
     error = first_error(error)
     if isinstance(error, typer.TyperException):
         message = getattr(error, "format_message", error.__str__)()
-        return UsageError("bad_usage", f"{message.rstrip('.')}. See `verilane --help`.")
+        command = getattr(getattr(error, "ctx", None), "command_path", "verilane")
+        advice = hint(routed(sys.argv[1:]), message, COMMANDS)
+        stop = "" if message.endswith((".", "?")) else "."
+        return UsageError("bad_usage", f"{message}{stop}{advice} See `{command} --help`.")
     return explained(error)
 
 

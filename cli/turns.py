@@ -24,6 +24,7 @@ from verilane.runs.chat import Attachment, open_chat
 from verilane.runs.chat.reopening import latest_with_agent
 from verilane.runs.history import find_bundle, open_run
 from verilane.runs.plan import Caller
+from verilane.workspace.source import open_source
 
 _QUIET_SECONDS = 2
 
@@ -44,6 +45,7 @@ def run_to_continue(name: str | None, latest: bool, directory: Path) -> Path | N
     if latest and name is not None:
         raise UsageError("bad_usage", "--continue and --resume each name a run. Give one of them.")
     if latest or name == "last":
+        open_source(directory)  # Outside a repository, say that rather than that it has no runs.
         return latest_with_agent(directory)
     return None if name is None else find_bundle(name, directory, anywhere=False)
 

@@ -32,10 +32,10 @@ def chat(
     implied: Annotated[bool, Option(IMPLIED, hidden=True)] = False,
 ) -> int:
     """Talk with an agent, and get a verdict after each turn. On a terminal, `chat` can be left out."""
-    from verilane.cli import turns
-
     if not prints:
         _require_screen(task, implied=implied, for_one_turn=apply or as_json or bool(reports.files()))
+    from verilane.cli import turns
+
     options = who.options(agent, judge)
     start = turns.Start(options, directory, who.model, turns.run_to_continue(resume, latest, directory))
     if prints:

@@ -35,12 +35,14 @@ def request(result):
     ("arguments", "on_terminal", "elsewhere"),
     [
         ([], True, False),
-        (["fix the parser"], True, False),
-        (["修复测试"], True, False),
-        (["-r", "codex"], True, False),
+        (["fix the parser"], True, True),
+        (["修复测试"], True, True),
+        (["-r", "codex"], True, True),
         (["-p", "why"], True, True),
         (["why is that", "-cp"], True, True),
-        (["--", "-p"], True, False),
+        (["--", "-p"], True, True),
+        (["-pr", "codex", "why"], True, True),
+        (["--"], True, False),
         (["aply"], False, False),
         (["aply", "-p"], False, False),
         (["дшые"], False, False),
@@ -81,7 +83,26 @@ def test_a_missing_textual_is_named_with_its_install_command(monkeypatch, tmp_pa
 def test_without_a_terminal_nothing_is_opened(tmp_path):
     bare, task, named = (verilane(*args, cwd=tmp_path) for args in ([], ["fix the parser"], ["chat"]))
     assert (bare.code, "Commands:" in bare.out) == (0, True)
-    assert (task.code, named.code, "needs a terminal" in named.err) == (2, 2, True)
+    assert (task.code, named.code, "needs a terminal" in named.err, task.err) == (2, 2, True, named.err)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["fix", "the", "bug"], "in quotes. See `verilane --help`."),
+        (["exec", "fix", "the", "bug"], "in quotes. See `verilane exec --help`."),
+        (["aply", "last"], "'replay'? See `verilane --help`."),
+        (["-C", ".", "gate", "--staged"], "as in `verilane gate -C DIR`"),
+        (["-p", "run", "the", "tests"], "in quotes"),
+        (["-p", "- fix it"], "Put `--` before"),
+        (["memory", "add", "--no-verify is banned"], "a dash. See `verilane memory add --help`."),
+        (["-cp", "go on"], "not in a git repository"),
+    ],
+)
+def test_a_slip_is_told_its_fix(tmp_path, arguments, said):
+    done = verilane(*arguments, cwd=tmp_path)
+    assert (done.code, said in done.err) == (2, True), done.err
 
 
 @pytest.mark.real
