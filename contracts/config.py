@@ -113,6 +113,8 @@ class Settings(Record):
     permit: list[Text] = []
     user_permit: list[Text] = []
     """Those of `permit` that are not the repository's. Only they can permit an MCP server's tools."""
+    flag_permit: list[Text] = []
+    """Those of `user_permit` that came from flags."""
     forbid: list[Text] = []
     repair: int = 1
     max_seconds: float | None = None
@@ -121,3 +123,5 @@ class Settings(Record):
     max_tokens: int = 5_000_000
     fallback_model: Text | None = None
     reviewer: Text | None = None
+    flagged: list[Text] | None = None
+    """The settings that flags gave. Null if that is not known."""

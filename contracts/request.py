@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from verilane.contracts.base import SCHEMA_VERSION, Record, Text
 from verilane.contracts.config import Settings
 
@@ -35,6 +37,13 @@ class Exchange(Record):
     verdict: Text
 
 
+class KeyHolders(Record):
+    """Whose keys may lie in a patch. Names only."""
+
+    models: list[Text] = []
+    variables: list[Text] = []
+
+
 class ChatTurn(Record):
     """What a turn takes from the conversation before it, so that its bundle needs no other."""
 
@@ -48,7 +57,9 @@ class ChatTurn(Record):
     spent_usd: float = 0
     """The part of `max_cost` that earlier turns have used."""
     taints: list[str] = []
-    """The codes by which an earlier turn, whose work is in this patch, reached outside its copy."""
+    """The codes by which an earlier turn, whose work is in this patch or its base, left its copy."""
+    key_holders: KeyHolders = Field(default_factory=KeyHolders)
+    """Of the earlier turns."""
 
 
 class Request(Record):

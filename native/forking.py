@@ -15,7 +15,7 @@ class State:
     turn: int | None
     ended: bool
     command_due: bool
-    """The model has asked for a command that has no result yet. Going on would run it."""
+    """The model has asked for a command or an MCP tool, and has no result yet. Going on would run it."""
     patch: str | None
 
 
@@ -26,7 +26,9 @@ class Past:
         for count, entry in enumerate(self._journal.entries, 1):
             conversation.apply(entry)
             ended = conversation.turn in conversation.outcomes
-            due = any(call.name == "run_command" for call in conversation.pending)
+            due = any(
+                call.name == "run_command" or call.name.startswith("mcp__") for call in conversation.pending
+            )
             self._states.append(State(entry.seq, count, conversation.turn, ended, due, conversation.patch))
 
     def at(self, seq: int, turn: int, *, ended: bool) -> State | None:

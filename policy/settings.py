@@ -1,11 +1,15 @@
 """Merge the flags, the repository's `verilane.yaml` and the user's `config.yaml`."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from pydantic import field_validator
+
 from verilane.contracts.config import Options, ProjectConfig, Settings, Step, UserConfig
 from verilane.contracts.errors import UsageError
+from verilane.contracts.roles import Role
 from verilane.contracts.sandbox import Service
 from verilane.host.places import config_dir
 from verilane.policy.paths import Globs
@@ -22,7 +26,29 @@ _USER_ONLY = dict.fromkeys(
 )
 
 
-def load_user_config() -> UserConfig:
+class _WithoutRoles(UserConfig):
+    @field_validator("roles", mode="before")
+    @classmethod
+    def _set_aside(cls, roles: object) -> object:
+        """Unless a setting is indented too far, since it may be a guard that the user counts on."""
+        entries = roles if isinstance(roles, dict) else {}
+        names = {name for name, role in entries.items() if not isinstance(role, dict | None)}
+        for role in entries.values():
+            names |= role.keys() - Role.model_fields.keys() if isinstance(role, dict) else set()
+        return roles if names & UserConfig.model_fields.keys() else None
+
+
+def read_user_config(data: bytes, name: str, *, needs_roles: bool = False) -> UserConfig:
+    """A broken role stops only those who would use the roles. The others get none."""
+    try:
+        return load_model(data, UserConfig, name)
+    except UsageError:
+        if needs_roles:
+            raise
+    return load_model(data, _WithoutRoles, name)
+
+
+def load_user_config(*, needs_roles: bool = False) -> UserConfig:
     path = config_dir() / "config.yaml"
     try:
         data = path.read_bytes()
@@ -30,7 +56,7 @@ def load_user_config() -> UserConfig:
         return UserConfig.model_construct()  # Nothing to validate, so no validator to build.
     except OSError as error:
         raise UsageError("bad_config", f"Cannot read {path}: {error.strerror}.") from None
-    return load_model(data, UserConfig, str(path))
+    return read_user_config(data, str(path), needs_roles=needs_roles)
 
 
 def load_project_config(store: Store, base: Base) -> ProjectConfig:
@@ -63,6 +89,10 @@ def merge_settings(flags: Options, project: ProjectConfig, user: UserConfig, dir
     for name in ("deny", "permit", "forbid"):
         values[name] = [line for source in (user, project, flags) for line in getattr(source, name) or ()]
     values["user_permit"] = [*(user.permit or ()), *(flags.permit or ())]
+    values["flag_permit"] = flags.permit or []
+    values["flagged"] = sorted(
+        name for name in Settings.model_fields if getattr(flags, name, None) is not None
+    )
     values["services"] = [_service(text) for text in values.get("services", ())]
     settings = Settings(**values)
     for globs in (settings.allow, settings.deny, settings.carry):
@@ -70,6 +100,18 @@ def merge_settings(flags: Options, project: ProjectConfig, user: UserConfig, dir
     for line in (*settings.permit, *settings.forbid):
         Rule(line)
     return settings
+
+
+def without_withdrawn_permits(stored: Settings) -> Settings:
+    """Less the permits that came from the user's file, and are no longer in it."""
+    if stored.flagged is None:
+        return stored
+    standing = {*stored.flag_permit, *(load_user_config().permit or ())}
+    withdrawn = Counter(line for line in stored.user_permit if line not in standing)
+    # The repository may permit the same.
+    permit = list(Counter(stored.permit) - withdrawn)
+    own = [line for line in stored.user_permit if line in standing]
+    return stored.model_copy(update={"permit": permit, "user_permit": own}) if withdrawn else stored
 
 
 def check_variables(entries: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:

@@ -3,13 +3,12 @@
 from verilane.contracts.errors import VerilaneError
 from verilane.contracts.events import AgentNotice
 from verilane.runs.memory.database import memory_file
+from verilane.runs.personal import personal
 from verilane.runs.run import Run
-from verilane.runs.shelves import is_eval
 
 
 def added_sections(run: Run, task: str) -> list[str]:
-    """An eval gets none: its result must not depend on who runs it, and a note may give a task away."""
-    if is_eval(run.request.group) or not memory_file().exists():
+    if not personal(run.request.group).notes or not memory_file().exists():
         return []
     from verilane.runs.memory.recall import as_section, recall
 

@@ -32,6 +32,7 @@ from verilane.policy.settings import (
 from verilane.runs.bundle import runs_dir
 from verilane.runs.plan import Caller, open_site
 from verilane.runs.rungs import choose_rungs, with_models_resolved
+from verilane.runs.staffing import user_roles
 from verilane.runtimes.installed import locate
 from verilane.runtimes.probe import probe
 from verilane.runtimes.registry import all_runtimes, find_runtime, load_matrix
@@ -182,6 +183,7 @@ async def _user_config(found: _Configured, environ: Mapping[str, str]) -> Diagno
                 find_runtime(target)
         if user.runtime:
             found.defaults = [rung.runtime for rung in await choose_rungs(Options(), None, environ)]
+        user_roles(environ)
     except VerilaneError as error:
         return _found("user_config", "fault", error.message, f"Correct {path}.")
     if os.path.exists(path):

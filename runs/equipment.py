@@ -12,8 +12,8 @@ from verilane.host.sandbox import Sandbox
 from verilane.policy.addons.addon import skill_file
 from verilane.policy.addons.gathering import SHARED_FOLDERS, gather
 from verilane.policy.addons.hooks import Hooks
+from verilane.runs.personal import personal
 from verilane.runs.run import Run
-from verilane.runs.shelves import is_eval
 from verilane.runtimes.state import state_folders
 from verilane.workspace.names import some
 from verilane.workspace.store import note
@@ -33,8 +33,7 @@ class Equipment:
         self._folder = sandbox.scratch / "skills"
         found = gather((run.site.store, run.base))
         unwanted = [each for each in found if each.in_repository and each.kind == "skill"]
-        if is_eval(run.request.group):
-            # A score must not depend on who measures it. The user's guards hold, as `forbid` rules do.
+        if not personal(run.request.group).addons:
             found = [each for each in found if each.kind == "hook" and not each.in_repository]
         else:
             unwanted = [each for each in unwanted if each.state != "active"]

@@ -8,13 +8,12 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from verilane.contracts.config import Options, Step, UserConfig
+from verilane.contracts.config import Options, Step
 from verilane.contracts.errors import UsageError
 from verilane.contracts.findings import Severity
 from verilane.contracts.verdicts import Verdict
 from verilane.host.places import config_dir, state_dir
-from verilane.policy.settings import load_user_config
-from verilane.policy.yaml_files import load_model
+from verilane.policy.settings import load_user_config, read_user_config
 from verilane.runs.chat import open_chat
 from verilane.runs.demo import demo_project
 from verilane.runs.plan import Caller, open_site, settle
@@ -76,7 +75,7 @@ def save_runtime(runtime: str) -> Path:
     data = target.read_bytes() if target.exists() else b""
     try:
         edited = _with_runtime(data, runtime)
-        after = load_model(edited, UserConfig, str(path)).model_dump()
+        after = read_user_config(edited, str(path)).model_dump()
     except (UsageError, UnicodeError):
         after = {}
     if after != {**before.model_dump(), "runtime": runtime}:

@@ -14,8 +14,9 @@ from verilane.contracts.session import Standing
 from verilane.native.forking import Past
 from verilane.policy.conversing import with_account
 from verilane.policy.instructions import build_feedback, with_earlier_attempt
-from verilane.policy.settings import merge_settings
+from verilane.policy.settings import merge_settings, without_withdrawn_permits
 from verilane.runs.choice import require_rules_to_hold
+from verilane.runs.earlier_keys import earlier_keys, key_holders
 from verilane.runs.fork_points import Point, find_point
 from verilane.runs.history import is_own, load_record, read_part
 from verilane.runs.ladder import STANDING_FILE, Ladder, Pickup
@@ -72,7 +73,8 @@ async def fork_run(
             "group": None,
             "turn": parent.turn and parent.turn.model_copy(update={"spent_usd": 0}),
         }
-        keys = credentials(task, settings, caller.environ)
+        keys = earlier_keys(key_holders(parent, past.events), caller.environ)
+        keys |= credentials(task, settings, caller.environ)
         run = Run(site, base, parent.model_copy(update=changes), caller, credentials=keys)
         run.bundle.write(START_FILE, candidate.patch)
         run.store(STANDING_FILE, standing)
@@ -120,11 +122,14 @@ def _settings(parent: Request, flags: Options) -> Settings:
     changes = {
         name: getattr(given, name) for name in Settings.model_fields if getattr(flags, name, None) is not None
     }
+    stored = without_withdrawn_permits(parent.settings)
     if flags.permit:
-        changes["user_permit"] = given.user_permit
-    for name in changes.keys() & {"deny", "permit", "user_permit", "forbid"}:
-        changes[name] = [*getattr(parent.settings, name), *changes[name]]
-    return parent.settings.model_copy(update={"keep_workspace": False, **changes})
+        changes |= {"user_permit": given.user_permit, "flag_permit": given.flag_permit}
+    if stored.flagged is not None:
+        changes["flagged"] = sorted({*stored.flagged, *(given.flagged or ())})
+    for name in changes.keys() & {"deny", "permit", "user_permit", "flag_permit", "forbid"}:
+        changes[name] = [*getattr(stored, name), *changes[name]]
+    return stored.model_copy(update={"keep_workspace": False, **changes})
 
 
 def _continued(point: Point) -> Standing:

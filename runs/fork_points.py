@@ -104,7 +104,7 @@ class _Walk:
         if state is None:
             return "The journal has no entry for it."
         if state.command_due:
-            return "The model had asked for a command, which the fork would run a second time."
+            return "The model had asked for a command or an MCP tool, which the fork would run a second time."
         patch = self._checkpoint(self._rung, replace(state, seq=None, entries=0))
         return "The files of that step were not kept." if patch is None else Point(self._rung, patch, state)
 

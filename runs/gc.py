@@ -20,7 +20,7 @@ from verilane.policy.secrets import Secrets
 from verilane.runs.bundle import repair
 from verilane.runs.listing import Filter, Row, as_stamp, forget_index, list_runs, started_at
 from verilane.runs.redaction import redact_logs
-from verilane.runs.shelves import COMING, GROUP_FILES, LEAVING, ids_on, runs_dir
+from verilane.runs.shelves import COMING, GROUP_FILES, LEAVING, editor_sessions_dir, ids_on, runs_dir
 from verilane.runs.work_folders import is_abandoned, is_kept, remove_abandoned
 from verilane.verify.baseline_cache import BASELINES
 from verilane.verify.compilers import cargo, go
@@ -64,6 +64,8 @@ def collect(source: str | None, before: datetime | None, keep: int | None, *, dr
     staying = [row for row in rows if row["run_id"] not in sweep.gone]
     for folder in _left_behind(folders, staying):
         sweep.remove("work_folder", folder)
+    for path in _lost_sessions(sweep.gone):
+        sweep.remove("editor_session", path)
     for path in _old_drafts():
         sweep.remove("cache", path)
     for path in _old_caches():
@@ -193,9 +195,17 @@ def _left_behind(named: set[Path], staying: list[Row]) -> list[Path]:
     return [folder for folder in found if not (is_kept(folder) and folder in wanted)]
 
 
+def _lost_sessions(gone: set[str]) -> list[Path]:
+    """An editor's session lasts as long as the run of its last turn."""
+    # Read before the runs are listed, since a session may move on to a new run meanwhile.
+    marks = {path: str(_record(path).get("run_id")) for path in editor_sessions_dir().glob("*.json")}
+    runs = set(ids_on(runs_dir())) - gone
+    return sorted(path for path, run_id in marks.items() if run_id not in runs)
+
+
 def _old_drafts() -> list[Path]:
     """What a killed process had written, and not yet renamed."""
-    drafts = [*cache_dir().glob("runs-????????")]
+    drafts = [*cache_dir().glob("runs-????????"), *editor_sessions_dir().glob(".*.tmp")]
     for name in ("baselines", "runtimes"):
         drafts += (cache_dir() / name).glob("tmp????????")
     for shelf in ("runs", *GROUP_FILES):

@@ -25,10 +25,10 @@ from verilane.policy.instructions import read_guides
 from verilane.policy.settings import load_user_config
 from verilane.runs.briefing import added_sections
 from verilane.runs.equipment import Equipment
+from verilane.runs.personal import personal
 from verilane.runs.redaction import redact_logs
 from verilane.runs.run import Run
 from verilane.runs.seat import Seat
-from verilane.runs.shelves import is_eval
 from verilane.verify.bench import Bench, new_bench
 from verilane.verify.job import Job
 from verilane.workspace.capture import capture
@@ -40,7 +40,7 @@ class Lane(ABC):
         self.run, self.job, self.task, self.rung, self.index = run, job, task, rung, index
         self._seat, self._chat = seat, run.request.turn
         self.bench: Bench | None = None
-        self._directory = run.request.directory
+        self._directory, self._personal = run.request.directory, personal(run.request.group)
         self._guides = read_guides(job.store, job.base, self._directory)
 
     def absent(self) -> Outcome | None:
@@ -174,7 +174,7 @@ class NativeLane(Lane):
             settings=job.settings,
             directory=self._directory,
             guides=self._guides,
-            personal=not is_eval(self.run.request.group),
+            personal=self._personal.language_servers,
             added=[*self._added, *equipment.sections],
             skills=equipment.skills,
             hooks=equipment.hooks,
@@ -182,15 +182,13 @@ class NativeLane(Lane):
             conversing=self._chat is not None,
             secrets=job.secrets,
             emit=self._observe,
-            # In a comparison or an eval, they would favour this lane and carry state between contestants.
-            servers={} if self.run.request.group else load_user_config().mcp_servers or {},
+            servers=(load_user_config().mcp_servers or {}) if self._personal.mcp_servers else {},
             run_check=self._run_check,
             patch=self._patch,
             journal=journal_folder(self.run.bundle.path, self.index),
             last_event=lambda: self.run.bundle.seq,
             restore=lambda patch: restore(self._copy, patch),
-            # A candidate of a comparison or an eval works with its own model alone.
-            staff=staff(job, {} if self.run.request.group else user_roles(job.environ)),
+            staff=staff(job, user_roles(job.environ) if self._personal.roles else {}),
         )
         text = (follow_up if standing.previous else with_account)(self.task, self._chat)
         own = [Steering(self._seat.take_steered, self.run.emit)] if self._seat else []

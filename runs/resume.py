@@ -15,10 +15,13 @@ from verilane.contracts.verdicts import Verdict
 from verilane.contracts.verification import Verification
 from verilane.host.places import state_dir
 from verilane.policy.secrets import Secrets
+from verilane.policy.settings import without_withdrawn_permits
 from verilane.runs.bundle import Bundle
+from verilane.runs.earlier_keys import earlier_keys, key_holders
 from verilane.runs.history import has_begun, is_own, load_record
 from verilane.runs.ladder import STANDING_FILE, Ladder, Pickup
 from verilane.runs.lanes import journal_folder
+from verilane.runs.personal import personal
 from verilane.runs.plan import Caller, open_site
 from verilane.runs.redaction import redact_logs
 from verilane.runs.replay import load_log
@@ -53,7 +56,9 @@ async def resume_run(path: Path, caller: Caller) -> RunResult:
         if (path / "result.json").exists():
             spent = load_record(path / "result.json", RunResult).seconds
             standing = standing.model_copy(update={"seconds": spent})
-        keys = credentials(task, request.settings, caller.environ, roles=not request.group)
+        request = request.model_copy(update={"settings": without_withdrawn_permits(request.settings)})
+        keys = earlier_keys(key_holders(request, load_log(path).events), caller.environ)
+        keys |= credentials(task, request.settings, caller.environ, roles=personal(request.group).roles)
         with open_site(Path(request.source), work_dir=bundle.work_dir) as site:
             dirty = request.base_commit != request.head_commit
             base = restore_base(site.store, request.head_commit, _read(path / "base.patch") if dirty else b"")

@@ -207,7 +207,7 @@ class Run:
             self.bundle.write("base.patch", base_patch(self.site.store, self.base))
 
     def _taints(self) -> list[Finding]:
-        message = "An earlier turn was rejected as {}, and its work is still part of this patch."
+        message = "An earlier turn was rejected as {}, and what it did may be in this patch or in your files."
         return [
             Finding(code="earlier_turn_rejected", severity=Severity.REVIEW, message=message.format(code))
             for code in (self.request.turn.taints if self.request.turn else ())
@@ -222,7 +222,7 @@ class Run:
             return None
         self.emit(SandboxReady(sandbox=backend.report))
         if self.request.task and not backend.guards_modes and not self.stopped:
-            self.bundle.write(MODES_FILE, stored_modes(self.site))
+            self.bundle.write(MODES_FILE, stored_modes(self.site, content=not backend.guards_content))
         hidden = [Path(settings.hidden_tests)] if settings.hidden_tests else []
         job = Job(
             store=self.site.store,
@@ -254,7 +254,7 @@ class Run:
         # Stopping a run must not hide that its agent crossed a line.
         if cancelled and verdict is not Verdict.REJECTED:
             return Verdict.CANCELLED, "cancelled"
-        if not self.candidate.changes and reason in ("verified", "source_moved"):
+        if not self.candidate.changes and reason in ("verified", "source_moved", "earlier_turn_rejected"):
             return Verdict.NO_CHANGES, "no_changes"
         return verdict, reason
 

@@ -66,7 +66,7 @@ def credentials(
 ) -> dict[str, str]:
     """Every key that the run will use, so that none of them gets into a log or a patch.
 
-    `roles`: whether it has the user's roles, which a comparison and an eval do not.
+    `roles`: whether it has the user's roles. If so, a broken one is refused here.
     """
     found: dict[str, str] = {}
     for rung in task.rungs:

@@ -26,6 +26,11 @@ def runs_dir() -> Path:
     return state_dir() / "runs"
 
 
+def editor_sessions_dir() -> Path:
+    """One file for each session of an editor, with the `run_id` that it has come to."""
+    return state_dir() / "editor-sessions"
+
+
 def is_eval(group: str | None) -> bool:
     return group is not None and (state_dir() / "evals" / group).is_dir()
 

@@ -24,7 +24,7 @@ def user_roles(environ: Mapping[str, str]) -> dict[str, Role]:
     from verilane.native.providers import resolve_model
 
     found = {}
-    for name, role in (load_user_config().roles or {}).items():
+    for name, role in (load_user_config(needs_roles=True).roles or {}).items():
         try:
             found[name] = role.model_copy(update={"model": role.model and resolve_model(role.model, environ)})
         except UsageError as error:

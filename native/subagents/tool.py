@@ -61,21 +61,23 @@ class _Subagents(Compound):
 
 def subagents_tool(scene: Scene, staff: Staff) -> type[Tool]:
     roles = built_in() | dict(staff.roles)
+    # Not in the tool's description, of which some providers take only 1,024 characters.
+    about = "; ".join(
+        f"{name}: {scene.desk.secrets.redact(role.description)}" for name, role in roles.items()
+    )
     task = {
         "name": TEXT | {"description": "One short word."},
-        "role": TEXT | {"enum": list(roles)},
+        "role": TEXT | {"enum": list(roles), "description": about},
         "task": TEXT | {"description": "All that it needs to know: it cannot see this conversation."},
         "after": _TEXTS | {"description": "Names of the tasks whose reports it needs."},
         "paths": _TEXTS | {"description": "Only these files and folders. Default: all."},
     }
 
     class Subagents(_Subagents):
+        """Hand questions that take much reading to read-only helpers, and get their reports. Four work at
+        once, and their steps count as yours."""
+
         arguments = {"tasks": list_of(task, "name", "role", "task")}
 
     Subagents.scene, Subagents.staff, Subagents.roles = scene, staff, roles
-    Subagents.__doc__ = (
-        "Hand questions that take much reading to read-only helpers, and get their reports. Four work at "
-        "once, and their steps count as yours. Roles: "
-        + "; ".join(f"{name}: {scene.desk.secrets.redact(role.description)}" for name, role in roles.items())
-    )
     return Subagents

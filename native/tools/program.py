@@ -21,6 +21,7 @@ _CONTROL = ("repeat", "if_contains", "steps")
 _STEP: Json = {
     **dict.fromkeys(("tool", "path", "pattern", "glob", "if_contains"), TEXT),
     **{key: {"type": "integer"} for key in ("offset", "limit")},
+    "ignore_case": {"type": "boolean"},
     "repeat": {"type": "array", "items": TEXT},
 }
 

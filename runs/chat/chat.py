@@ -13,7 +13,7 @@ from verilane.contracts.config import Options, Settings
 from verilane.contracts.errors import UsageError
 from verilane.contracts.events import Event
 from verilane.contracts.findings import Finding, Severity
-from verilane.contracts.request import ChatTurn, Request, Rung, Task
+from verilane.contracts.request import ChatTurn, KeyHolders, Request, Rung, Task
 from verilane.contracts.result import Applied, RunResult
 from verilane.contracts.session import Session, Standing
 from verilane.native.continuing import continue_in
@@ -26,6 +26,7 @@ from verilane.runs.chat.past import Past, read_past
 from verilane.runs.chat.settings import its_own_settings, settle_turn
 from verilane.runs.chat.texts import ChangedText, changed_texts
 from verilane.runs.choice import require_rules_to_hold
+from verilane.runs.earlier_keys import earlier_keys
 from verilane.runs.history import load_record, open_run
 from verilane.runs.ladder import STANDING_FILE, Ladder, Pickup, cost_so_far
 from verilane.runs.lanes import journal_folder
@@ -204,7 +205,7 @@ class Chat:
         request, environ = past.request, self._caller.environ
         self.past = reopening.earlier_events(past.path, Secrets(environ.items()))
         self._own_settings = its_own_settings(self._site, self._files.base, request.settings)
-        self._keys = reopening.earlier_keys(past, environ)
+        self._keys = earlier_keys(past.key_holders, environ)
         self._diverged = bool(past.conversation) and reopening.was_continued(past.path)
         self._news = [*([] if request.turn else [conversing.USER_IS_HERE]), conversing.NEW_COPY]
         if past.result is None and (past.path / MODES_FILE).exists():
@@ -262,11 +263,23 @@ class Chat:
             preface=[secrets.redact(each) for each in dict.fromkeys([*verdict, *self._news, *attached])],
             attachments=[secrets.redact(each.name) for each in context],
             spent_usd=self._spent,
-            taints=before.taints if before and self._files.work.changes else [],
+            taints=self._taints(before) if before else [],
+            key_holders=before.key_holders if before else KeyHolders(),
         )
         parent = before.path.name if before else None
         request = new_request(self._site, self._files.base, settings, task, parent)
         return request.model_copy(update={"turn": turn})
+
+    def _taints(self, before: Past) -> list[str]:
+        """What an agent wrote to the user's files is in the base, so an empty patch does not clear that.
+
+        The user does, by taking the patch of a turn that told them so and left their files alone.
+        """
+        if self._files.work.changes:
+            return before.taints
+        offered = before.result and before.result.changed_files and not before.changed_source
+        taken = offered and not any(moved.conflicts for moved in self._moves)
+        return [] if taken else [code for code in before.taints if code == "source_changed"]
 
     def _begin(self, run: Run) -> Standing:
         """Put all that the turn builds on into its own bundle."""

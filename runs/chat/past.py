@@ -6,7 +6,7 @@ from pathlib import Path
 from verilane.contracts import events as ev
 from verilane.contracts.agent import Outcome, Usage
 from verilane.contracts.findings import Severity
-from verilane.contracts.request import NATIVE, Exchange, Request, Rung
+from verilane.contracts.request import NATIVE, Exchange, KeyHolders, Request, Rung
 from verilane.contracts.result import RunResult
 from verilane.contracts.session import Standing
 from verilane.contracts.verdicts import Verdict
@@ -16,6 +16,7 @@ from verilane.native.conversation import Continued
 from verilane.policy.conversing import remembered
 from verilane.policy.instructions import why_it_failed
 from verilane.policy.secrets import Secrets
+from verilane.runs.earlier_keys import key_holders
 from verilane.runs.fork_points import TAINTS
 from verilane.runs.history import load_record
 from verilane.runs.ladder import STANDING_FILE
@@ -44,6 +45,9 @@ class Past:
     verdict: str
     """What the agent should know of it."""
     taints: list[str]
+    changed_source: bool
+    """Whether this very run may have written to the user's repository."""
+    key_holders: KeyHolders
 
     @property
     def number(self) -> int:
@@ -81,6 +85,8 @@ def read_past(path: Path, secrets: Secrets) -> Past:
         heard=any(isinstance(each, ev.AgentStarted) for each in own),
         verdict=_verdict(path, result),
         taints=sorted({*(turn.taints if turn else ()), *raised.intersection(TAINTS)}),
+        changed_source="source_changed" in raised,
+        key_holders=key_holders(request, events),
     )
 
 

@@ -1,12 +1,11 @@
 """Take up a stored run as a conversation: its files, its settings and the turns before it."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from verilane.contracts.errors import UsageError, VerilaneError
 from verilane.contracts.events import AttemptStarted, Event, PatchCaptured, UserMessage
-from verilane.contracts.request import NATIVE, Request, Task
+from verilane.contracts.request import NATIVE, Request
 from verilane.contracts.verdicts import Verdict
 from verilane.host.places import state_dir
 from verilane.native.journal import Journal
@@ -18,7 +17,6 @@ from verilane.runs.plan import Site
 from verilane.runs.redaction import redact_logs
 from verilane.runs.replay import load_log
 from verilane.runs.resume import START_FILE
-from verilane.runs.rungs import credentials
 from verilane.runs.shelves import ids_on, is_eval, is_running, repository_around, runs_dir
 from verilane.runtimes.registry import find_runtime
 from verilane.workspace.capture import capture
@@ -112,15 +110,6 @@ def _left_behind(site: Site, base: Base, past: Past, work_dir: Path) -> Candidat
         if path not in new and any(name in f"/{path}/" for name in hidden)
     }
     return store.between(base, store.derive(found.tree, shelved)) if found.changes else None
-
-
-def earlier_keys(past: Past, environ: Mapping[str, str]) -> dict[str, str]:
-    """Those of the runtimes that have worked on the patch, as far as this shell has them."""
-    keys: dict[str, str] = {}
-    for runtime, _, model in {each.agent.partition(":") for each in past.exchanges}:
-        with suppress(UsageError):
-            keys |= credentials(Task(text="", runtime=runtime, model=model), past.request.settings, environ)
-    return keys
 
 
 def was_continued(path: Path) -> bool:

@@ -9,19 +9,26 @@ from verilane.policy.settings import load_project_config, load_user_config, merg
 from verilane.runs.plan import Site, settle
 from verilane.workspace.store import Base
 
-_ADDING = ("deny", "permit", "user_permit", "forbid")
+_PERMITS = ("permit", "user_permit", "flag_permit")
+_ADDING = ("deny", "forbid", "flagged", *_PERMITS)
 
 
 def its_own_settings(site: Site, base: Base, stored: Settings) -> dict[str, Any]:
-    """Those that the run had from its flags. The rest follow the files that they came from."""
+    """Those that the run had from its flags, and its bans. The rest follow the files that they came from."""
+    flagged = set(_probably_flagged(site, base, stored) if stored.flagged is None else stored.flagged)
+    flagged -= {"keep_workspace", "flagged", *_PERMITS}
+    own = {name: value for name, value in stored if name in (*flagged, "deny", "forbid")}
+    return own | dict.fromkeys(_PERMITS, stored.flag_permit) | {"flagged": sorted(flagged)}
+
+
+def _probably_flagged(site: Site, base: Base, stored: Settings) -> list[str]:
     project = load_project_config(site.store, base)
     plain = merge_settings(Options(), project, load_user_config(), site.source.prefix)
     # No flag unsets a value, so one that is unset came from none.
-    own = {name: value for name, value in stored if value not in (None, getattr(plain, name))}
-    own.pop("keep_workspace", None)
-    if all(step.origin != "flag" for step in stored.checks):
-        own.pop("checks", None)
-    return own
+    names = [name for name, value in stored if value not in (None, getattr(plain, name))]
+    return [
+        name for name in names if name != "checks" or any(step.origin == "flag" for step in stored.checks)
+    ]
 
 
 def settle_turn(

@@ -24,6 +24,7 @@ from verilane.runs.compare.matrix import Hearing
 from verilane.runs.compare.ranking import Score, explain, in_the_field, rank
 from verilane.runs.compare.record import new_comparison, save_comparison
 from verilane.runs.compare.sharing import Commons, Rivals
+from verilane.runs.personal import COMPARED
 from verilane.runs.plan import Caller, Site, annex, new_request, open_site, settle
 from verilane.runs.redaction import redacted
 from verilane.runs.run import Run
@@ -78,7 +79,7 @@ class _Contest:
         self._keys = {
             name: value
             for entry in sites
-            for name, value in credentials(entry.task, settings, caller.environ, roles=False).items()
+            for name, value in credentials(entry.task, settings, caller.environ, roles=COMPARED.roles).items()
         }
         variables = check_variables(settings.check_env, caller.environ)
         self._secrets = Secrets([*variables.items(), *self._keys.items()])

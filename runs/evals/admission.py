@@ -16,6 +16,7 @@ from verilane.runs.evals.suite import dump_suite
 from verilane.runs.evals.tasks import Spec
 from verilane.runs.evals.trials import task_for
 from verilane.runs.evals.validation import leaked, validate
+from verilane.runs.personal import MEASURED
 from verilane.runs.plan import Caller
 from verilane.runs.rungs import credentials
 from verilane.workspace.names import some
@@ -67,7 +68,7 @@ class Admission:
         for entrant in (each for each in self.entrants if each.rungs):
             task = task_for(case, entrant.rungs)
             require_rules_to_hold(task, case.settings)
-            credentials(task, case.settings, environ, roles=False)
+            credentials(task, case.settings, environ, roles=MEASURED.roles)
         return case
 
     async def _admit(self, case: Case) -> Dropped | None:

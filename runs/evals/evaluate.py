@@ -54,7 +54,8 @@ async def evaluate(order: Order, caller: Caller, tell: Tell = lambda line: None)
 def _open(
     order: Order, offer: Offer, entrants: Sequence[Entrant], caller: Caller, tell: Tell, stack: ExitStack
 ) -> Ledger:
-    settings = [order.options.model_dump(), load_user_config().model_dump(), order.trials, order.validate]
+    user = load_user_config().model_dump() | {"roles": None}  # It uses none, so mending one loses no trial.
+    settings = [order.options.model_dump(), user, order.trials, order.validate]
     fingerprint = hashlib.sha256(
         ascii([__version__, offer.identity, entrants, settings]).encode()
     ).hexdigest()

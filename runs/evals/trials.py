@@ -10,6 +10,7 @@ from verilane.contracts.result import RunResult
 from verilane.runs.evals.cases import Case
 from verilane.runs.judge import judge
 from verilane.runs.ladder import Ladder
+from verilane.runs.personal import MEASURED
 from verilane.runs.plan import Caller, Site, new_request, open_site
 from verilane.runs.run import Run
 from verilane.runs.rungs import credentials
@@ -71,7 +72,9 @@ def _new_run(site: Site, base: Base, case: Case, request: Request, group: str, c
         if isinstance(event, CommandStarted):
             caller.observe(event)
 
-    keys = credentials(request.task, case.settings, caller.environ, roles=False) if request.task else {}
+    keys = (
+        credentials(request.task, case.settings, caller.environ, roles=MEASURED.roles) if request.task else {}
+    )
     own = replace(caller, observe=observe, stop=None)
     trial = request.model_copy(update={"group": group, "expected_files": case.task.expected_files or []})
     return _Run(site, base, trial, own, credentials=keys)

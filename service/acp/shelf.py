@@ -8,10 +8,9 @@ from pathlib import Path
 from verilane.contracts.base import SCHEMA_VERSION, Record, Text
 from verilane.contracts.errors import UsageError
 from verilane.host.files import entries
-from verilane.host.places import state_dir
 from verilane.runs.bundle import replace_file
 from verilane.runs.history import load_record
-from verilane.runs.shelves import ids_on, runs_dir
+from verilane.runs.shelves import editor_sessions_dir, ids_on, runs_dir
 from verilane.service.jsonrpc import Json
 
 
@@ -23,21 +22,17 @@ class _Bookmark(Record):
     at: datetime
 
 
-def _folder() -> Path:
-    return state_dir() / "editor-sessions"
-
-
 def remember(session: str, run_id: str, cwd: str, title: str) -> None:
-    _folder().mkdir(mode=0o700, exist_ok=True)
+    editor_sessions_dir().mkdir(mode=0o700, exist_ok=True)
     bookmark = _Bookmark(run_id=run_id, cwd=cwd, title=title, at=datetime.now(UTC))
-    replace_file(_folder() / f"{session}.json", bookmark.model_dump_json().encode())
+    replace_file(editor_sessions_dir() / f"{session}.json", bookmark.model_dump_json().encode())
 
 
 def last_run(session: str) -> Path | None:
     """A run's own id serves as a session's, so an editor can take up what began elsewhere."""
     if not re.fullmatch(r"[\w-]{1,100}", session, re.ASCII):
         return None
-    file = _folder() / f"{session}.json"
+    file = editor_sessions_dir() / f"{session}.json"
     run_id = load_record(file, _Bookmark).run_id if file.exists() else session
     return runs_dir() / run_id if run_id in ids_on(runs_dir()) else None
 
@@ -45,7 +40,7 @@ def last_run(session: str) -> Path | None:
 def listed(cwd: str | None) -> list[Json]:
     """Newest first. Those whose run has been removed are forgotten."""
     found, runs = [], set(ids_on(runs_dir()))
-    for file in (Path(entry) for entry in entries(_folder()) if entry.name.endswith(".json")):
+    for file in (Path(entry) for entry in entries(editor_sessions_dir()) if entry.name.endswith(".json")):
         with suppress(UsageError, OSError):
             mark = load_record(file, _Bookmark)
             if mark.run_id not in runs and not (runs_dir() / mark.run_id).exists():

@@ -12,7 +12,7 @@ import pytest
 from support import chats, servers
 from support.addons import FIX as WRITE_FIX
 from support.addons import hook, own, run_native, skill
-from support.command import CALC, CHECK, FIXED, verilane
+from support.command import CALC, CHECK, FIXED, gate, verilane
 from support.desks import Scripted, call, office_on, says
 from support.layers import ALWAYS, IS_OVERLAY, overlay_backend
 from support.repos import write
@@ -210,12 +210,17 @@ async def test_the_turns_deadline_undoes_a_transaction(make_repo, monkeypatch):
         assert office.desk.patch() == b""
 
 
-def test_a_broken_role_stops_only_a_run_that_could_use_it(make_repo, tmp_path):
-    servers.configure({"roles": {"odd": {"description": "looks", "model": "@nothing"}}})
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [({"model": "@nothing"}, "The role `odd`"), ({"max_steps": 0}, "`roles.odd.max_steps`")],
+)
+def test_a_broken_role_stops_only_a_run_that_could_use_it(make_repo, tmp_path, fault, said):
+    servers.configure({"roles": {"odd": {"description": "looks", **fault}}})
     one, other = (chats.scripted(tmp_path, WRITE_FIX, chats.DONE, name=name) for name in ("a.json", "b.json"))
-    root = make_repo(CALC).root
+    root = (repo := make_repo(CALC)).root
     alone = verilane("run", "Fix.", "-r", one, "--check", CHECK, cwd=root)
-    assert alone.code == 2 and "The role `odd`" in alone.err and not list(runs_dir().glob("*/"))
+    assert alone.code == 2 and said in alone.err and not list(runs_dir().glob("*/"))
+    assert gate(repo, {"calc.py": FIXED}).code == 0
     compared = verilane("compare", "Fix.", "-r", one, "-r", other, "--check", CHECK, cwd=root)
     assert compared.code == 0, compared.err
     task = {"id": "add", "prompt": "Fix add.", "files": CALC, "checks": [CHECK]}

@@ -37,10 +37,13 @@ class WorkersAi(Wire):
 
 
 def _typed(schema: Json) -> Json:
-    """The API requires one type and a description of every parameter."""
+    """The API requires one type and a description of every parameter, and knows no other keyword."""
     choices = schema.get("anyOf") or [schema]
     first: Json = next((choice for choice in choices if choice.get("type") != "null"), {})
     merged = {"description": "", **first, **{name: v for name, v in schema.items() if name != "anyOf"}}
+    if "items" in merged:  # It may drop them on the way to the model.
+        items = json.dumps(merged["items"], separators=(",", ":"))
+        merged["description"] = f"{merged['description']} Each item: {items}".strip()
     kind = merged.get("type", "string")
     return merged | {"type": kind if isinstance(kind, str) else next(k for k in kind if k != "null")}
 

@@ -12,6 +12,7 @@ from verilane.runs.gc import collect
 from verilane.runs.listing import moment
 from verilane.runs.shelves import ids_on, runs_dir
 from verilane.runs.work_folders import claimed
+from verilane.service.acp import shelf
 
 A, B, C, D, E = (f"2020010{day}-120000-000aaa{day}" for day in (1, 2, 3, 4, 5))
 
@@ -99,3 +100,19 @@ def test_idle_cache_entries_go_unless_in_use(name):
     os.utime(made["idle"].folder, (0, 0)), os.utime(made["held"].folder, (0, 0))
     left()
     assert sorted(cache.keys()) == ["held", "recent"]
+
+
+def test_an_editors_session_goes_with_its_last_run():
+    for name, run_id in (("old", shelve(A).name), ("new", shelve(B).name), ("lost", C)):
+        shelf.remember(name, run_id, "/repo", "Fix add.")
+    folder = state_dir() / "editor-sessions"
+    for name in ("damaged.json", ".old.json.tmp", ".new.json.tmp"):
+        (folder / name).write_text("{")
+    os.utime(folder / ".old.json.tmp", (0, 0))
+    listed = collect(None, None, 1, dry_run=True).removed
+    assert (sum(each.kind == "editor_session" for each in listed), len(os.listdir(folder))) == (3, 6)
+    left()
+    assert sorted(os.listdir(folder)) == [".new.json.tmp", "new.json", "old.json"]
+    left(keep=1)
+    assert sorted(os.listdir(folder)) == [".new.json.tmp", "new.json"]
+    assert shelf.last_run("new") == runs_dir() / B

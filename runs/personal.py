@@ -1,0 +1,27 @@
+"""Which of the user's own things an agent gets. Their rules and their hooks hold in every run."""
+
+from dataclasses import dataclass
+
+from verilane.runs.shelves import is_eval
+
+
+@dataclass(frozen=True)
+class Personal:
+    notes: bool = False
+    addons: bool = False
+    """Skills, and the repository's hooks that the user trusts."""
+    language_servers: bool = False
+    mcp_servers: bool = False
+    roles: bool = False
+
+
+ALONE = Personal(notes=True, addons=True, language_servers=True, mcp_servers=True, roles=True)
+COMPARED = Personal(notes=True, addons=True, language_servers=True)
+"""Servers would favour one lane and carry state between candidates, and roles would lend it other models."""
+MEASURED = Personal()
+"""A score must not depend on who measures it, and a note may give a task away."""
+
+
+def personal(group: str | None) -> Personal:
+    """For a run of that comparison or eval, or of neither."""
+    return ALONE if group is None else MEASURED if is_eval(group) else COMPARED
