@@ -1,10 +1,7 @@
 """One configured server: started at the first edit of a file of its own, and dropped at its first fault."""
 
-import os
-import shutil
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack
-from pathlib import Path
 
 import anyio
 
@@ -12,11 +9,10 @@ from verilane.contracts.errors import VerilaneError
 from verilane.contracts.events import AgentNotice
 from verilane.contracts.language_servers import LanguageServer
 from verilane.host import process
-from verilane.host.sandbox import Access
-from verilane.host.toolchains import Home
 from verilane.native.desk import Desk
 from verilane.native.extensions.diagnostics.client import Change, Client
 from verilane.native.extensions.diagnostics.findings import Problem, one_line
+from verilane.native.extensions.diagnostics.launch import command_for
 from verilane.native.extensions.diagnostics.wire import BrokenError, Wire
 from verilane.policy.paths import Globs
 
@@ -76,22 +72,7 @@ class Server:
         sandbox, config = self._desk.sandbox, self._config
         if sandbox.backend.report.backend == "none":
             raise BrokenError("is never started without a sandbox")
-        home = Home(sandbox.environ).path
-
-        def expanded(word: str) -> str:
-            return str(home / word[2:]) if word.startswith("~/") else word
-
-        argv = [expanded(word) for word in config.command]
-        program = shutil.which(argv[0], path=sandbox.environ.get("PATH", os.defpath))
-        named = [Path(word) for word in argv[1:] if os.path.isabs(word) and os.path.isfile(word)]
-        access = Access(
-            programs=[Path(program)] if program and os.path.isabs(program) else [],
-            read=[*named, *(Path(expanded(place)) for place in config.read)],
-            onlooker=True,
-        )
-        if os.path.isabs(argv[0]):
-            argv[0] = sandbox.moves.path(argv[0])
-        command = sandbox.command(argv, access=access, env=config.env)
+        command = command_for(config, sandbox)
         running = process.spawn(command, sandbox.limits(self._desk.settings))
         self._client = Client(Wire(await self._stack.enter_async_context(running)), config, sandbox.root)
         await self._in_time(self._client.start())
