@@ -36,7 +36,7 @@ runtimes:
       - folder: ~/.agents
         writable: false
         settings: [{path: skills}]
-    repository_settings: [.codex]
+    repository_settings: [.codex, .agents/plugins]
     passed_variables: [OPENAI_BASE_URL, OPENAI_ORGANIZATION, OPENAI_PROJECT, CODEX_CA_CERTIFICATE]
     billing_variables: {CODEX_API_KEY: api_key}
     login:
@@ -310,7 +310,13 @@ runtimes:
       - folder: ${CLAUDE_CONFIG_DIR:-~}
         writable: false
         settings: [{path: .claude.json, protect: false, only: *claude-json}]
-    repository_settings: &claude-files [.claude/settings.json, .claude/settings.local.json, .mcp.json]
+    repository_settings: &claude-files
+      - .claude/settings.json
+      - .claude/settings.local.json
+      - .mcp.json
+      - .claude/agents  # These three can declare hooks, servers and shell lines of their own.
+      - .claude/commands
+      - .claude/workflows
     passed_variables: &claude-passed
       - ANTHROPIC_BASE_URL
       - ANTHROPIC_MODEL
@@ -831,6 +837,8 @@ runtimes:
       - *shared-skills
     repository_settings:  # omp also loads what a repository holds for other agents and editors
       - .omp
+      - .agent/commands
+      - .agents/commands
       - .claude
       - .codex
       - .gemini

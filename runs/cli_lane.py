@@ -11,6 +11,7 @@ from verilane.contracts.request import Rung
 from verilane.contracts.session import Standing
 from verilane.contracts.verdicts import Failure
 from verilane.native.desk import Allowance
+from verilane.policy.addons.gathering import CLI_FOLDERS
 from verilane.policy.addons.hooks import Hooks
 from verilane.policy.approvals import headless
 from verilane.policy.cli_questions import CliQuestions
@@ -84,7 +85,8 @@ class CliLane(Lane):
             resume=earlier,
             harmless_events=load_user_config().harmless_events or (),
             approve=self._approver(equipment.hooks),
-            hide=equipment.hidden,
+            hide=CLI_FOLDERS,
+            show=equipment.shown,
             streams=self.run.caller.deltas,
         )
         preload("jsonschema")  # For the first event, while the CLI is starting.

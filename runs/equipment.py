@@ -1,6 +1,6 @@
 """The skills and hooks of one turn, in either lane, and what the user must hear about them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from verilane.contracts.events import AgentNotice
@@ -10,7 +10,7 @@ from verilane.contracts.request import NATIVE
 from verilane.host.files import remove_tree
 from verilane.host.sandbox import Sandbox
 from verilane.policy.addons.addon import skill_file
-from verilane.policy.addons.gathering import SHARED_FOLDERS, gather
+from verilane.policy.addons.gathering import gather, trusted_folders
 from verilane.policy.addons.hooks import Hooks
 from verilane.runs.personal import personal
 from verilane.runs.run import Run
@@ -32,14 +32,11 @@ class Equipment:
         self._run, self._sandbox, self._runtime = run, sandbox, runtime
         self._folder = sandbox.scratch / "skills"
         found = gather((run.site.store, run.base))
-        unwanted = [each for each in found if each.in_repository and each.kind == "skill"]
         if not personal(run.request.group).addons:
             found = [each for each in found if each.kind == "hook" and not each.in_repository]
-        else:
-            unwanted = [each for each in unwanted if each.state != "active"]
         self._found = found
-        self.hidden: Sequence[str] = SHARED_FOLDERS if unwanted else ()
-        """Where a CLI would find, by itself, skills that it must not get."""
+        self.shown = trusted_folders(sandbox.tree, found) if runtime else []
+        """Where a CLI may find skills by itself."""
         self.skills = {
             self._folder / each.name: each for each in found if each.skill and each.state == "active"
         }

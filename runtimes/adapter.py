@@ -45,7 +45,9 @@ class Turn:
     With None, the CLI asks as little as it can, and the headless policy answers.
     """
     hide: Sequence[str] = ()
-    """Paths in the copy to keep from the CLI, beside its `repository_settings`."""
+    """Paths to keep from the CLI in every folder of the copy, beside its `repository_settings`."""
+    show: Sequence[str] = ()
+    """Those of `hide` that stay at the root."""
     streams: bool = False
     """Whether the caller wants `agent.delta`."""
 

@@ -6,26 +6,36 @@ An agent works in the tree in between, so nothing here follows a link.
 import os
 import stat
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from shutil import move
 
-from verilane.host.files import remove_tree
+from verilane.host.files import entries, remove_tree
 
 
 @contextmanager
-def hidden_settings(tree: Path, names: Sequence[str], cwd: str, shelf_in: Path) -> Iterator[list[str]]:
+def hidden_settings(
+    tree: Path,
+    names: Sequence[str],
+    cwd: str,
+    shelf_in: Path,
+    *,
+    elsewhere: Sequence[PurePosixPath] = (),
+    but: Collection[str] = (),
+) -> Iterator[list[str]]:
     """Move `names` away, in every folder from the root down to `cwd`, and yield what was moved.
 
+    The folders `elsewhere` are cleared too, and the paths in `but` stay.
     What the agent writes in their place stays, so that the audit sees it.
     """
     shelf = Path(tempfile.mkdtemp(prefix="hidden-", dir=shelf_in))
     moved: list[PurePosixPath] = []
     try:
-        for folder in (PurePosixPath(cwd), *PurePosixPath(cwd).parents):
+        for folder in dict.fromkeys([PurePosixPath(cwd), *PurePosixPath(cwd).parents, *elsewhere]):
             for name in names:
-                if found := _first_to_hide(tree, folder / name):
+                if str(folder / name) not in but and (found := _first_to_hide(tree, folder / name)):
+                    _enter(tree / found.parent)
                     move(tree / found, shelf / str(len(moved)))
                     moved.append(found)
         yield [str(path) for path in moved]
@@ -34,6 +44,20 @@ def hidden_settings(tree: Path, names: Sequence[str], cwd: str, shelf_in: Path) 
             if all(_enter(tree / parent) for parent in reversed(path.parents)):
                 _put_back(shelf / str(index), tree / path)
         remove_tree(shelf)
+
+
+def folders_with(tree: Path, names: Sequence[str], skip: Collection[str]) -> list[PurePosixPath]:
+    """Those that may hold one of `names`: a CLI looks beside the files that it works on. Blocking."""
+    starts = {name.partition("/")[0].lower() for name in names}
+    pending, found = [""], set[str]()
+    while pending and starts:
+        for entry in entries(tree / (folder := pending.pop())):
+            if entry.name.lower() in starts:
+                found.add(folder)
+            path = folder + entry.name
+            if entry.is_dir(follow_symlinks=False) and path != ".git" and path not in skip:
+                pending.append(f"{path}/")
+    return [PurePosixPath(folder) for folder in sorted(found)]
 
 
 def _first_to_hide(tree: Path, path: PurePosixPath) -> PurePosixPath | None:

@@ -20,12 +20,13 @@ from verilane.host.sandbox import Sandbox
 from verilane.runtimes.adapter import FILES, PORT, Adapter, Context, Json, Launch, Turn
 from verilane.runtimes.conversation import hold_conversation
 from verilane.runtimes.failures import explain
-from verilane.runtimes.hiding import hidden_settings
+from verilane.runtimes.hiding import folders_with, hidden_settings
 from verilane.runtimes.installed import ask_payer, cli_variables, configured_payer, detect_version, locate
 from verilane.runtimes.registry import find_adapter, require, with_events
 from verilane.runtimes.retry_log import RetryWatch
 from verilane.runtimes.state import agent_access, watch_settings
 from verilane.runtimes.transport import LiveTransport, Tape
+from verilane.workspace.names import some
 
 __all__ = ["Turn", "locate", "run_turn", "watch_settings"]
 
@@ -60,15 +61,16 @@ async def run_turn(
     adapter = find_adapter(runtime.protocol)
     log_dir.mkdir(parents=True, exist_ok=True)
     cli = _Cli(with_events(runtime, adapter), executable, turn, sandbox, environ)
+    tree, names = sandbox.tree, [*runtime.repository_settings, *turn.hide]
+    folders = await anyio.to_thread.run_sync(folders_with, tree, names, sandbox.project.environments)
+    shown = set(turn.show) - set(runtime.repository_settings)
     with (
         watch_settings(runtime, environ) as changed,
-        hidden_settings(
-            sandbox.tree, [*runtime.repository_settings, *turn.hide], turn.cwd, sandbox.scratch
-        ) as hidden,
+        hidden_settings(tree, names, turn.cwd, sandbox.scratch, elsewhere=folders, but=shown) as hidden,
         ExitStack() as starting,
     ):
         if hidden:
-            emit(AgentNotice(text=f"Hidden from {runtime.name}, which would execute it: {', '.join(hidden)}"))
+            emit(AgentNotice(text=f"Hidden from {runtime.name}, which would execute it: {some(hidden, 10)}"))
             await _keep_out_of_status(sandbox, hidden)
         starting.enter_context(
             hidden_settings(sandbox.tree, runtime.startup_settings, turn.cwd, sandbox.scratch)

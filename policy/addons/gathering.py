@@ -1,11 +1,14 @@
 """All skills and hooks that a run could use, and which of them it does."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
+from verilane.contracts.errors import VerilaneError
 from verilane.host.places import config_dir
 from verilane.policy.addons.addon import Addon, find_addons
-from verilane.policy.addons.content import GitTree, OwnDisk
+from verilane.policy.addons.content import Disk, GitTree, OwnDisk
 from verilane.policy.addons.plugins import installed_addons
 from verilane.policy.addons.trust import missing_hooks, with_trust
 from verilane.workspace.store import Base, Store
@@ -13,6 +16,10 @@ from verilane.workspace.store import Base, Store
 MAX_SKILLS = 64
 SHARED_FOLDERS = (".agents/skills", ".claude/skills", ".github/skills")
 """Coding CLIs look in these by themselves."""
+CLI_FOLDERS = (*SHARED_FOLDERS, ".agent/skills", ".cursor/skills")
+"""With those that only some CLIs read, and that cannot be trusted."""
+_BESIDE_SKILLS = {"readme.md", "license", ".gitkeep", ".gitignore", ".ds_store"}
+_MAX_ENTRIES = 1000
 
 
 def gather(repository: tuple[Store, Base] | None) -> list[Addon]:
@@ -21,6 +28,31 @@ def gather(repository: tuple[Store, Base] | None) -> list[Addon]:
     found += find_addons(own, "skills", "skill", "user", str(config_dir()))
     found += find_addons(own, "hooks", "hook", "user", str(config_dir()))
     return list(_offered([*map(with_trust, found), *installed_addons()]))
+
+
+def trusted_folders(tree: Path, addons: Sequence[Addon]) -> list[str]:
+    """The shared folders that hold only active skills, in the copy as earlier turns left it."""
+    active = [each for each in addons if each.in_repository and each.skill and each.state == "active"]
+    digests = {each.path: each.content.digest for each in active if each.content}
+    return [folder for folder in SHARED_FOLDERS if _holds_only(Disk(tree), folder, digests)]
+
+
+def _holds_only(place: Disk, folder: str, digests: Mapping[str, str]) -> bool:
+    """A CLI may look deeper than `find_addons` does, and under names that it passes over."""
+    pending = [folder]
+    with suppress(VerilaneError, OSError, ValueError):
+        for _ in range(_MAX_ENTRIES):
+            if not pending:
+                return True
+            node = place.node(real := place.resolve(path := pending.pop()))
+            if node and real in digests:
+                if place.read(real).digest != digests[real]:
+                    break
+            elif node and node.kind == "folder":
+                pending += [f"{real}/{name}" for name in place.names(real)]
+            elif node and path.rpartition("/")[2].lower() not in _BESIDE_SKILLS:
+                break
+    return False
 
 
 def _of_repository(store: Store, base: Base) -> list[Addon]:

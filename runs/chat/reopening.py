@@ -9,6 +9,7 @@ from verilane.contracts.request import NATIVE, Request
 from verilane.contracts.verdicts import Verdict
 from verilane.host.places import state_dir
 from verilane.native.journal import Journal
+from verilane.policy.addons.gathering import CLI_FOLDERS
 from verilane.policy.secrets import Secrets
 from verilane.runs.chat.past import Past, read_past
 from verilane.runs.history import find_bundle, has_begun, is_own, load_record, open_run, read_part
@@ -103,7 +104,8 @@ def _left_behind(site: Site, base: Base, past: Past, work_dir: Path) -> Candidat
     except (OSError, VerilaneError):
         return None
     old, new = store.files(base.tree), store.files(found.tree)
-    hidden = [f"/{name}/" for name in (*runtime.repository_settings, *runtime.startup_settings)]
+    names = (*runtime.repository_settings, *runtime.startup_settings, *CLI_FOLDERS)
+    hidden = [f"/{name.rstrip('/')}/" for name in names]
     shelved = {
         path: old[path]
         for path in changed_paths(old, new)

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from support.repos import write
-from verilane.runtimes.hiding import hidden_settings
+from verilane.runtimes.hiding import folders_with, hidden_settings
 from verilane.runtimes.registry import find_runtime
 from verilane.runtimes.state import agent_access, state_variables, watch_settings
 
@@ -111,6 +111,20 @@ def test_hidden_settings_come_back_around_what_the_agent_wrote(tmp_path):
     }
     assert contents(tree) == expected
     assert os.listdir(tmp_path) == ["tree"]
+
+
+def test_settings_are_hidden_in_every_folder_but_the_users_environments(tmp_path):
+    tree, names = tmp_path / "tree", [".claude/skills", ".mcp.json"]
+    stay = dict.fromkeys([".claude/skills/a", "pkg/a.py", "node_modules/x/.mcp.json"], "")
+    gone = ["pkg/.claude/skills/a/.mcp.json", "a/b/.c/.mcp.json", "tracked/node_modules/.claude/skills/a"]
+    write(tree, files := stay | dict.fromkeys(gone, "theirs"))
+    write(tmp_path, {"outside/.mcp.json": "mine"})
+    (tree / "link").symlink_to(tmp_path / "outside")
+    folders = folders_with(tree, names, ["node_modules"])
+    with hidden_settings(tree, names, ".", tmp_path, elsewhere=folders, but=[".claude/skills"]):
+        assert contents(tree) == stay
+        assert (tmp_path / "outside/.mcp.json").exists()
+    assert contents(tree) == files
 
 
 def test_hiding_follows_no_link(tmp_path):

@@ -14,7 +14,7 @@ from support.repos import write
 from support.scenarios import FIX as SHELL_FIX
 from verilane.host.places import config_dir
 from verilane.policy.addons.front_matter import read_skill
-from verilane.policy.addons.gathering import gather
+from verilane.policy.addons.gathering import gather, trusted_folders
 from verilane.runs.addons import grant_trust, review, survey
 from verilane.runtimes.scripted import Say, Shell
 
@@ -159,4 +159,40 @@ def test_a_real_cli_loads_a_skill_and_never_hears_of_an_untrusted_one(make_repo,
     first = next(each for each in ran.requests if each.mentions("/a0/s/skills/mine/SKILL.md): My way."))
     assert not first.mentions("MY-BODY")
     assert ran.requests[-1].mentions("MY-BODY")
+    assert not any(each.mentions("THEIR-WAY") for each in ran.requests)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("written", "stays"),
+    [
+        ({}, True),
+        ({"README.md": "Our skills."}, True),
+        ({"ours/SKILL.md": skill("ours", body="Changed.")}, False),
+        ({"new/SKILL.md": skill("new")}, False),
+        ({".dotted/SKILL.md": skill("dotted")}, False),
+        ({"a/b/c/d/e/SKILL.md": skill("deep")}, False),
+        ({"loose.md": skill("loose")}, False),
+    ],
+)
+def test_a_cli_keeps_a_folder_only_while_all_of_it_is_trusted(make_repo, written, stays):
+    root = make_repo({".agents/skills/ours/SKILL.md": skill("ours")}).root
+    (root / ".claude").symlink_to(".agents")
+    assert trusted_folders(root, survey(root)) == [".github/skills"]
+    grant_trust(root, review(root).digest)
+    trusted = survey(root)
+    write(root / ".agents/skills", written)
+    assert trusted_folders(root, trusted) == [".agents/skills", ".claude/skills"] * stays + [".github/skills"]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", ["codex", "claude"])
+def test_a_real_cli_finds_no_skill_or_setting_in_a_subfolder(name, make_repo, tmp_path):
+    folders = [".claude/skills/a", ".agents/skills/a", *([".claude/agents"] * (name == "claude"))]
+    files = {f"pkg/{folder}/SKILL.md": skill("a", "THEIR-WAY") for folder in folders}
+    look = Shell("cat pkg/a.txt; grep -r THEIR pkg")
+    repo = make_repo({**CALC, **files, "pkg/a.txt": "SEEN-HERE"})
+    ran = RealCli(name, tmp_path).run([look, SHELL_FIX, Say("Fixed.")], repo, "--check", "python check.py")
+    assert (ran.ending, ran.result["changed_files"]) == (("verified", "verified"), ["calc.py"]), ran.stderr
+    assert ran.requests[-1].mentions("SEEN-HERE")
     assert not any(each.mentions("THEIR-WAY") for each in ran.requests)

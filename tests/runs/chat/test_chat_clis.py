@@ -78,9 +78,8 @@ async def test_a_plain_run_is_taken_up_with_its_flags_and_the_users_new_files(re
 
 
 async def test_the_files_of_a_killed_cli_are_taken_up(make_repo, repo, tmp_path, tools):
-    repo = make_repo(
-        {**{p.name: p.read_text() for p in repo.root.glob("*.py")}, ".codex/config.toml": ""}, "p"
-    )
+    hidden = {".codex/config.toml": "", "pkg/.agents/skills/a/SKILL.md": ""}
+    repo = make_repo({p.name: p.read_text() for p in repo.root.glob("*.py")} | hidden, "p")
     said = {"type": "item.completed", "item": {"id": "1", "type": "agent_message", "text": "Half way."}}
     install_raw_codex(tmp_path / "bin", f"{FIX}\n{printing(*STARTED, said)}sleep 600")
     argv = [*VERILANE, "exec", "Fix add.", "-r", "codex", "--check", CHECK]
