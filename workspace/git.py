@@ -68,9 +68,9 @@ class Git:
     def working_in(self, directory: Path) -> "Git":
         return Git(directory, {**self.env, "GIT_WORK_TREE": str(directory)})
 
-    def attempt(self, *args: str, stdin: bytes = b"") -> Completed:
+    def attempt(self, *args: str, stdin: bytes = b"", timeout: float = 1800) -> Completed:
         """Run a command whose failure is an answer. A full disk or a missing git never is."""
-        done = call(["git", *args], cwd=self.cwd, env=self.env, stdin=stdin, timeout=1800)
+        done = call(["git", *args], cwd=self.cwd, env=self.env, stdin=stdin, timeout=timeout)
         if done.exit_code in (126, 127) and self.cwd.is_dir():
             raise UsageError("git_missing", "git could not be started. Install git 2.34 or newer.")
         if done.exit_code and self._ran_out_of_room(done.stderr):
