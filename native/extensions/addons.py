@@ -4,13 +4,16 @@ import posixpath
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
+import anyio
 from pydantic import Field
 
 from verilane.contracts.approvals import Permission
 from verilane.contracts.errors import UsageError
 from verilane.native.desk import Desk
 from verilane.native.extensions.base import Extension, Scene
+from verilane.native.masking import MARKER, unmask
 from verilane.native.tools.base import Result, Tool
+from verilane.native.tools.document import Document
 from verilane.native.tools.errors import ToolError
 from verilane.native.tools.kit import Kit
 from verilane.policy.addons.addon import skill_file
@@ -64,13 +67,28 @@ class Addons(Extension):
         return [ReadSkill] if self._desk.skills else []
 
     async def refusal(self, tool: Tool, permission: Permission) -> str | None:
-        if self._desk.hooks is None:
+        if (hooks := self._desk.hooks) is None:
             return None
         # As it would run: `permission` is redacted and clipped for display.
         whole = permission.model_copy(update={"summary": tool.summary(), "paths": tool.paths()})
         given = tool.model_dump()
         arguments = given["arguments"] if tool.verbatim else given
-        return await self._desk.hooks.refusal(whole, arguments, self._desk.sandbox)
+        hidden: dict[str, str] = {}
+        if tool.effect == "modify" and MARKER.search(str(arguments)):
+            hidden = await anyio.to_thread.run_sync(self._behind_markers, tool.paths())
+            arguments = {k: unmask(v, hidden) if isinstance(v, str) else v for k, v in arguments.items()}
+        reason = await hooks.refusal(whole, arguments, self._desk.sandbox, hidden.values())
+        for path in tool.sources():
+            reason = reason or await hooks.reading_refusal(path, self._desk.sandbox)
+        return reason
+
+    def _behind_markers(self, paths: Sequence[str]) -> dict[str, str]:
+        """An edit writes these in place of the markers."""
+        tree, hidden = Kit(self._desk, 0, lambda path: None).tree, dict[str, str]()
+        for path in paths:
+            with suppress(ToolError, OSError):
+                hidden |= Document(path, tree.read(tree.resolve(path)), self._desk.secrets).hidden
+        return hidden
 
 
 @asynccontextmanager

@@ -65,6 +65,10 @@ class Tool(BaseModel):
     def paths(self) -> list[str]:
         return []
 
+    def sources(self) -> list[str]:
+        """The files that an edit has to match, and so tells about."""
+        return []
+
     def summary(self) -> str:
         return ", ".join(self.paths())
 

@@ -54,6 +54,9 @@ class ReplaceText(FileTool):
     old: str = Field(description="The text as it is now, with enough around it to be unique.")
     new: str
 
+    def sources(self) -> list[str]:
+        return [self.path]
+
     def judge(self, kit: Kit) -> Decision:
         return judge_edit(kit, self.path)
 

@@ -32,6 +32,9 @@ class ApplyPatch(Tool):
         except ToolError:
             return []
 
+    def sources(self) -> list[str]:
+        return [each.old for each in self._files if each.old and each.new]
+
     def judge(self, kit: Kit) -> Decision:
         decisions = []
         for each in self._files:

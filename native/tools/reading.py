@@ -12,6 +12,7 @@ from verilane.native.tools.base import FileTool, Result, Tool
 from verilane.native.tools.document import Document
 from verilane.native.tools.errors import ToolError
 from verilane.native.tools.kit import Kit
+from verilane.native.tools.screen import Screen
 from verilane.native.tools.tree import MAX_FILE_BYTES
 from verilane.workspace.patch_parser import parse
 
@@ -86,13 +87,17 @@ class GitDiff(FileTool):
 
     def work(self, kit: Kit) -> Result:
         within, shown = kit.tree.resolve(self.path, follow=False), []
+        screen = Screen(kit.desk)
         for section in re.split(rb"(?m)^(?=diff --git )", kit.desk.patch())[1:]:
             diff = parse(section.split(b"\n"), [])[0]
             renamed = [name for key, name in diff.headers.items() if key.startswith((b"rename", b"copy"))]
             paths = [os.fsdecode(name) for name in renamed or (diff.old[2:], diff.new[2:])]
             if not any(within in (".", path) or path.startswith(f"{within}/") for path in paths):
                 continue
-            if diff.binary or not all(map(kit.readable, paths)):
+            if screen.full:
+                shown.append(f"{paths[-1]} has changed. Give it as `path` to see how.\n")
+                continue
+            if diff.binary or not (all(map(kit.readable, paths)) and screen.passes(*paths)):
                 shown.append(
                     f"{paths[-1]} has changed, and is {'binary' if diff.binary else 'not readable'}.\n"
                 )

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from itertools import islice
 from math import prod
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from verilane.native.tools.document import Document
 from verilane.native.tools.errors import ToolError
 from verilane.native.tools.kit import Kit
 from verilane.native.tools.reading import fitting
+from verilane.native.tools.screen import MAX_FILES, Screen
 
 if TYPE_CHECKING:
     import regex
@@ -56,9 +58,12 @@ class SearchText(Tool):
         compiled, literal = self._compile()
         listed = await kit.listing.under(kit.tree.resolve(self.path), self.glob)
         files = await self._narrow(kit, [path for path in listed if kit.readable(path)], literal)
-        lines = await anyio.to_thread.run_sync(_search, kit, compiled, files)
+        screen = Screen(kit.desk)
+        lines = await anyio.to_thread.run_sync(_search, kit, compiled, files, screen)
         shown = fitting(lines[:_MAX_MATCHES], kit.limit)
         notes = ["[There are more matches. Narrow the pattern, `path` or `glob`.]"] * (shown != lines)
+        notes += [f"[The search stopped at {MAX_FILES} files. Narrow it.]"] * (screen.full and not notes)
+        notes += ["[Files that a hook keeps from being read are not searched.]"] * screen.is_on
         notes += ["[The pattern is no valid regular expression, so it was taken literally.]"] * literal
         return Result("\n".join([*(shown or ["No matches."]), *notes]))
 
@@ -94,7 +99,7 @@ class SearchText(Tool):
         return [path for path in files if f"./{path}" in found]
 
 
-def _search(kit: Kit, pattern: "regex.Pattern[str]", files: list[str]) -> list[str]:
+def _search(kit: Kit, pattern: "regex.Pattern[str]", files: list[str], screen: Screen) -> list[str]:
     found: list[str] = []
     deadline = time.monotonic() + SECONDS
     for path in files:
@@ -104,12 +109,15 @@ def _search(kit: Kit, pattern: "regex.Pattern[str]", files: list[str]) -> list[s
         except (ToolError, OSError):
             continue
         try:
-            for line in _matches(document, pattern, deadline):
-                found.append(line)
-                if len(found) > _MAX_MATCHES:
-                    return found
+            lines = list(islice(_matches(document, pattern, deadline), _MAX_MATCHES + 1 - len(found)))
         except (TimeoutError, MemoryError):
             raise ToolError("The search took too long. Simplify the pattern, or give a `path`.") from None
+        asked = time.monotonic()
+        if lines and screen.passes(path):
+            found += lines
+        deadline += time.monotonic() - asked
+        if len(found) > _MAX_MATCHES or screen.full:
+            break
     return found
 
 

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from verilane.contracts.errors import VerilaneError
 from verilane.contracts.events import AgentNotice
+from verilane.native.masking import MARKER
 from verilane.native.tools import TOOLS
 from verilane.native.tools.base import Result, Tool
 from verilane.native.tools.commands import RunCheck, RunCommand
@@ -85,7 +86,9 @@ class ToolTransaction(Compound):
             try:
                 for part, places in judged:
                     # An earlier edit may have removed a link. The hooks have not heard where it leads then.
-                    refused = await kit.clerk.objection(part) if _places(part, kit) != places else None
+                    # It may also have written what a marker stands for.
+                    anew = _places(part, kit) != places or (done and _has_marker(part, kit))
+                    refused = await kit.clerk.objection(part) if anew else None
                     result = refused or await kit.clerk.inner(part, within, approved=True)
                     done.append((part, result))
                     seen |= result.seen
@@ -113,6 +116,10 @@ class ToolTransaction(Compound):
 
 def _places(part: Tool, kit: Kit) -> list[str | None]:
     return [kit.locate(path) for path in part.paths()]
+
+
+def _has_marker(part: Tool, kit: Kit) -> bool:
+    return bool(kit.desk.hooks and part.effect == "modify" and MARKER.search(part.model_dump_json()))
 
 
 def _roll_back(kit: Kit, changes: list[Former], before: bytes) -> str | None:

@@ -3,13 +3,13 @@
 import json
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import anyio
 
 from verilane.contracts.addons import HookAnswer, HookRequest
-from verilane.contracts.approvals import Permission
+from verilane.contracts.approvals import Effect, Permission
 from verilane.contracts.config import Settings
 from verilane.contracts.errors import VerilaneError
 from verilane.host import process
@@ -42,23 +42,39 @@ class Hooks:
         self._folder = agents.scratch / "hooks"
         self._sandbox: Sandbox | None = None
         self._opening = anyio.Lock()
+        self._readings: dict[tuple[Path, str], str | None] = {}
+
+    @property
+    def guard_reading(self) -> bool:
+        return any(_concerns(hook, "read") for hook in self._hooks)
+
+    async def reading_refusal(self, path: str, copy: Sandbox) -> str | None:
+        """About a file that another call would show, in the form of the call that reads it. Asked once."""
+        if (key := (copy.tree, path)) not in self._readings:
+            reading = Permission(tool="read_file", effect="read", summary=path, paths=[path])
+            self._readings[key] = await self.refusal(reading, {"path": path, "offset": 1, "limit": 0}, copy)
+        return self._readings[key]
 
     async def refusal(
         self,
         permission: Permission,
         arguments: Mapping[str, object] | None = None,
         copy: Sandbox | None = None,
+        unmasked: Collection[str] = (),
     ) -> str | None:
-        """`copy` is where the call would run, if not in the agent's own."""
+        """`copy` is where the call would run, if not in the agent's own.
+
+        `unmasked` are lines of secrets in `arguments`, which a hook's reason must not give away.
+        """
         copy = copy or self._agents
         plain = CliRules((), tree=copy.tree, root=copy.root).plainly(permission)
         request = HookRequest(
             runtime=self._runtime, arguments=None if arguments is None else dict(arguments), **dict(plain)
         )
         for hook in self._hooks:
-            if hook.state == "active" and hook.hook and permission.effect not in hook.hook.effects:
-                continue
-            if objection := await self._ask(hook, request):
+            if _concerns(hook, permission.effect) and (objection := await self._ask(hook, request)):
+                for line in unmasked:
+                    objection = objection.replace(line, "[redacted]")
                 said = " ".join(self._secrets.redact(objection).split())[:_MAX_REASON].rstrip(".")
                 return f"the hook `{hook.name}` {said}"
         return None
@@ -115,6 +131,10 @@ class Hooks:
             scratch=self._folder / "s",
             environ={**agents.environ, "PATH": os.pathsep.join(path)},
         )
+
+
+def _concerns(hook: Addon, effect: Effect) -> bool:
+    return not (hook.state == "active" and hook.hook) or effect in hook.hook.effects
 
 
 def _objection(done: process.Completed, timeout: float) -> str | None:

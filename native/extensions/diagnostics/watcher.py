@@ -40,6 +40,11 @@ class Diagnostics(Extension):
             for server in self._servers:
                 group.start_soon(server.step, changes, self._read)
         found = {(each.name, path): them for each in self._servers for path, them in each.findings().items()}
+        if hooks := self._desk.hooks:
+            copy = self._desk.sandbox
+            found = {
+                key: them for key, them in found.items() if not await hooks.reading_refusal(key[1], copy)
+            }
         if not found:
             return ""
         blocks = report(found, self._journal.conversation.messages, self._desk.secrets)

@@ -2,12 +2,15 @@
 
 import json
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
 from support import chats, servers
 from support.addons import FIX, hook, notes, outputs, own, run_native, skill
 from support.command import CALC, CHECK, verilane
+from support.desks import Scripted, call, office_on
 from support.machine import Machine
 from support.manual import examples
 from support.real_cli import RealCli
@@ -16,6 +19,8 @@ from support.scenarios import FIX as SHELL_FIX
 from verilane.contracts.approvals import Permission
 from verilane.contracts.config import Settings
 from verilane.host.sandbox import Project, open_sandbox
+from verilane.native.masking import mask
+from verilane.native.tools import screen
 from verilane.policy.addons.gathering import gather
 from verilane.policy.addons.hooks import Hooks
 from verilane.policy.secrets import Secrets
@@ -25,6 +30,7 @@ from verilane.runtimes.scripted import Say, Shell
 
 pytestmark = pytest.mark.slow
 CALL = Permission(tool="run_command", summary="make")
+MOVE = "*** Begin Patch\n*** Update File: a.txt\n*** Move to: b.txt\n*** End Patch"
 
 
 @pytest.fixture
@@ -155,6 +161,68 @@ def test_a_hook_judges_a_servers_tool_by_its_arguments(make_repo):
     refused, added = outputs(run_native(make_repo(CALC), steps, "--permit", "execute:mcp__*").json)
     assert "`guard` refused" in refused
     assert "42" in added
+
+
+def tool(name, **args):
+    return {"tool": name, "args": args}
+
+
+def test_text_shaped_like_a_key_hides_nothing_from_a_hook(make_repo):
+    own(hook("hooks/guard", "! grep -o 'Note: DROP TABLE users' >&2 || exit 2"))
+    dashes, line = "-" * 5, "Note: DROP TABLE users"
+    key = f"{dashes}BEGIN RSA PRIVATE KEY{dashes}\n{line}\n{'QUJD9x' * 8}\n"
+    marker = next(name for name, text in mask(key, Secrets())[1].items() if text == line)
+    edits = [tool("apply_patch", patch=MOVE), tool("write_file", path="b.txt", content=marker)]
+    steps = [
+        tool("write_file", path="new.txt", content=key),
+        tool("run_command", command=f"echo '{key}' > new.txt"),
+        tool("write_file", path="a.txt", content=marker),
+        tool("tool_transaction", edits=edits),
+    ]
+    done = run_native(make_repo({**CALC, "a.txt": key}), steps, "--permit", "execute")
+    said = outputs(done.json)
+    assert all("the hook `guard` refused it" in each for each in [*said[:3], said[-1]]), said
+    assert "DROP" not in said[2] + said[-1]
+    assert done.json["changed_files"] == []
+
+
+def test_no_call_shows_a_file_whose_reading_a_hook_denies(make_repo):
+    own(hook("hooks/guard", """! grep -q '"read_file".*"path": "pay/' || exit 2""", "effects: read"))
+    toy = [sys.executable, "-S", str(Path(servers.__file__).with_name("language_server.py")), "pull"]
+    servers.configure({"language_servers": {"toy": {"command": toy, "files": ["*.txt"]}}})
+    repo = make_repo({**CALC, "pay/a.txt": "salary 900 BAD\n", "open.txt": "salary 1\n"})
+    steps = [
+        tool("run_command", command="echo more | tee -a pay/a.txt open.txt"),
+        tool("search_text", pattern="salary"),
+        tool("search_text", pattern="salary 9"),
+        tool("search_text", pattern="salary 8"),
+        tool("git_diff"),
+        tool("replace_text", path="pay/a.txt", old="salary 800 BAD", new=""),
+        tool("apply_patch", patch=MOVE.replace("a.txt", "pay/a.txt")),
+    ]
+    done = run_native(repo, steps, "--permit", "execute")
+    _, found, right, wrong, diff, *edits = said = outputs(done.json)
+    assert "900" not in "".join(said)
+    assert found.startswith("open.txt:1:salary 1\n[Files that a hook")
+    assert right == wrong
+    assert "+more" in diff and "pay/a.txt has changed, and is not readable" in diff
+    assert all("the hook `guard` refused it" in each for each in edits)
+    assert "<diagnostics" not in Path(done.json["run_dir"], "state/rung-1/journal.jsonl").read_text()
+
+
+@pytest.mark.anyio
+async def test_the_hooks_are_asked_about_a_bounded_number_of_files_and_once(make_repo, monkeypatch):
+    monkeypatch.setattr(screen, "MAX_FILES", 2)
+    own(hook("hooks/guard", 'grep -o \'"path": "[^"]*txt\' >>"$HOME/asked"; true', "effects: read"))
+    async with office_on(make_repo(CALC), permit=["execute"]) as office:
+        sandbox = office.desk.sandbox
+        office.change(hooks=Hooks(gather(None), "native", sandbox, Settings(), Secrets()))
+        make = call("run_command", command="echo word | tee a.txt b.txt c.txt")
+        await office.run(Scripted(make, call("search_text", pattern="word"), call("git_diff"), "Done."))
+        _, found, diff = (each.output for each in office.seen("tool.finished"))
+        assert "b.txt:1:word\n[The search stopped" in found
+        assert diff.count("+word") == 2 and "c.txt has changed. Give it as `path`" in diff
+        assert (sandbox.scratch / "hooks/s/home/asked").read_text().count("txt") == 2
 
 
 def test_a_cli_that_never_asks_is_said_to_be_unbound(make_repo, tmp_path):
