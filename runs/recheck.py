@@ -38,6 +38,9 @@ async def recheck_run(stored: StoredRun, flags: Options, caller: Caller) -> Rech
         tasked = stored.request.task is not None or stored.request.needs_evidence
         carried = {"in_place": stored.request.in_place, "expected_files": _expected_files(stored)}
         request = request.model_copy(update={**carried, "needs_evidence": tasked})
+        # The base may hold what that turn wrote, and judging the patch again says nothing about it.
+        held = [each for each in stored.result.findings if each.code == "earlier_turn_rejected"]
+        notes += [each.model_copy(update={"accepted": False}) for each in held]
         run = Run(site, base, request, caller)
 
         async def work(job: Job) -> None:

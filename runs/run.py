@@ -45,7 +45,7 @@ from verilane.runs.deltas import Deltas
 from verilane.runs.plan import Caller, Site
 from verilane.runs.preload import JUDGE, preload
 from verilane.runs.redaction import redacted
-from verilane.runs.source_check import MODES_FILE, check_source, stored_modes
+from verilane.runs.source_check import MODES_FILE, check_source, earlier_rejections, stored_modes
 from verilane.verify.job import Job
 from verilane.verify.proof import Proof
 from verilane.workspace.copies import make_copy
@@ -181,7 +181,7 @@ class Run:
         with closing(self.bundle):
             preload(*JUDGE)
             self._begin()
-            self.report([*notes, *self._taints(), *self.base.findings])
+            self.report([*notes, *earlier_rejections(self.request), *self.base.findings])
             self._general = len(self.findings)
             with self.caller.stop or anyio.CancelScope() as scope:
                 try:
@@ -205,13 +205,6 @@ class Run:
         self.bundle.write("changes.patch", self.candidate.patch)
         if self.base.commit != self.base.head:
             self.bundle.write("base.patch", base_patch(self.site.store, self.base))
-
-    def _taints(self) -> list[Finding]:
-        message = "An earlier turn was rejected as {}, and what it did may be in this patch or in your files."
-        return [
-            Finding(code="earlier_turn_rejected", severity=Severity.REVIEW, message=message.format(code))
-            for code in (self.request.turn.taints if self.request.turn else ())
-        ]
 
     async def _open_job(self) -> Job | None:
         settings, source = self.request.settings, self.site.source

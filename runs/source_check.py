@@ -5,6 +5,7 @@ import json
 
 from verilane.contracts.errors import UsageError
 from verilane.contracts.findings import Finding, Severity
+from verilane.contracts.request import Request
 from verilane.host.backends import Backend
 from verilane.runs.plan import Site
 from verilane.workspace.invariant import differences, fingerprint
@@ -30,6 +31,14 @@ def check_source(site: Site, backend: Backend) -> list[Finding]:
             message = f"{what}, and this sandbox cannot rule out the agent or a check as the author."
         findings.append(Finding(code=code, severity=severity, path=difference.path, message=message))
     return sorted(findings, key=lambda finding: finding.severity is not Severity.REJECT)[:_MAX_LISTED]
+
+
+def earlier_rejections(request: Request) -> list[Finding]:
+    message = "An earlier turn was rejected as {}, and what it did may be in this patch or in your files."
+    return [
+        Finding(code="earlier_turn_rejected", severity=Severity.REVIEW, message=message.format(code))
+        for code in (request.turn.taints if request.turn else ())
+    ]
 
 
 def stored_modes(site: Site, *, content: bool = False) -> bytes:

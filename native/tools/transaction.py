@@ -99,8 +99,8 @@ class ToolTransaction(Compound):
                 if not kept:
                     with anyio.CancelScope(shield=True):
                         trouble = await anyio.to_thread.run_sync(_roll_back, kit, changes, before)
-                    if trouble:
-                        kit.desk.emit(AgentNotice(text=f"A transaction was not wholly undone. {trouble}"))
+                    how = f"not wholly undone. {trouble}" if trouble else "undone."
+                    kit.desk.emit(AgentNotice(text=f"A transaction was {how}"))
         if kept:
             said = "\n".join(each.text for _, each in done)
             edited = any(each.edited for _, each in done)

@@ -143,6 +143,7 @@ async def test_a_failed_edit_undoes_the_earlier_and_runs_no_check(office):
     before = state(office)
     [result] = await office.use(call("tool_transaction", edits=[FIX, FIX]))
     assert result.text.startswith("Edit 2 failed") and state(office) == before and len(steps(office)) == 2
+    assert office.seen("agent.notice")[-1].text == "A transaction was undone."
 
 
 async def test_a_cancelled_transaction_is_undone(office):

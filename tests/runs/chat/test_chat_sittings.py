@@ -50,15 +50,16 @@ async def test_a_roles_key_stays_a_secret_whatever_becomes_of_the_config(repo, t
 
 @pytest.mark.parametrize("also_in_its_copy", [False, True])
 async def test_what_an_agent_wrote_to_the_repository_is_not_buried(repo, tmp_path, also_in_its_copy):
-    env = codex(tmp_path, f": > {repo.root}/check.py" + "; : > check.py" * also_in_its_copy)
-    later = scripted(tmp_path, DONE, write("more.py", "x = 1\n"), DONE)
+    env = codex(tmp_path, f": > {repo.root}/notes.txt" + "; : > notes.txt" * also_in_its_copy)
+    later = scripted(tmp_path, DONE, FIX, DONE)
     async with talking(repo, "codex", env=env, sandbox="none") as chat:
         assert ending(await chat.send("Fix add.")) == ("rejected", "source_changed")
         await chat.switch(later)
         asked = await chat.send("Well?")
     assert (asked.verdict, "earlier_turn_rejected" in codes(asked)) == ("no_changes", True)
     async with talking(repo, None, resume=asked.run_dir, sandbox="auto") as chat:
-        assert ending(await chat.send("Add more.")) == HELD
+        assert ending(more := await chat.send("Add more.")) == HELD
+    assert verilane("recheck", more.run_id, "--json", cwd=repo.root).ending[1:] == HELD
 
 
 @pytest.mark.parametrize("path", ["check.py", ".git/hooks/pre-push", None])

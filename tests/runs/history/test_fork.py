@@ -145,3 +145,10 @@ def test_a_fork_that_is_stopped_resumes_with_the_work_that_it_was_given(repo, tm
     resumed = anyio.run(resume_run, Path(child.run_dir), caller(repo, env))
     assert (child.verdict, resumed.verdict) == ("cancelled", "verified")
     assert resumed.changed_files == ["calc.py", "notes.txt"]
+
+
+@pytest.mark.real
+def test_no_fork_repeats_a_call_of_an_mcp_tool(repo, tmp_path):
+    parent = delegated(repo, script(tmp_path, [{"tool": "mcp__mail__send", "args": {}}, DONE]))
+    with pytest.raises(UsageError, match=f"MCP tool.*--at {seq(parent, 'tool.finished')}"):
+        fork(repo, parent, seq(parent, "tool.started"))
