@@ -13,6 +13,7 @@ from verilane.contracts.mcp import McpServer
 from verilane.contracts.messages import Model
 from verilane.contracts.roles import Role
 from verilane.contracts.verification import Execution
+from verilane.host.clock import Clock
 from verilane.host.sandbox import Sandbox
 from verilane.policy.secrets import Secrets
 
@@ -81,6 +82,8 @@ class Desk:
     staff: Staff | None = None
     post: Post | None = None
     """Set at a subagent's desk, which can only read."""
+    clock: Clock = field(default_factory=Clock)
+    """It stands while `ask` waits for a person."""
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import anyio
-
 from verilane.contracts.agent import Outcome
 from verilane.contracts.config import Settings
 from verilane.contracts.events import AgentMessage, AgentNotice, AgentStarted, AgentThought, ContextCompacted
@@ -90,7 +88,7 @@ class _Loop:
         self.desk.emit(AgentStarted(model=self.model.name))
 
         ending = guards.out_of_time(self.allowance)
-        with anyio.move_on_after(self.allowance.seconds):
+        with self.desk.clock.limit(self.allowance.seconds):
             try:
                 ending = await self.work()
             except ModelError as error:

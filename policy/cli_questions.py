@@ -23,7 +23,9 @@ class CliQuestions:
 
     def decide(self, permission: Permission) -> Decision:
         decision = self._by_the_rules(permission)
-        if decision.open and (reason := why_unshowable(permission.summary)):
+        texts = [permission.summary, permission.cwd or ""]
+        texts += [text for each in permission.arguments for text in (each.name, each.value)]
+        if decision.open and (reason := next(filter(None, map(why_unshowable, texts)), None)):
             return Decision(False, reason)
         return decision
 

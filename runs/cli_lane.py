@@ -81,6 +81,7 @@ class CliLane(Lane):
             prompt=prompt,
             model=self.rung.model,
             timeout=allowance.seconds,
+            clock=self.run.clock,
             pass_env=list(passed_variables(job.settings.pass_env, self.rung.runtime, job.environ)),
             resume=earlier,
             harmless_events=load_user_config().harmless_events or (),

@@ -5,8 +5,6 @@ from collections.abc import Collection
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
-import anyio
-
 from verilane.contracts.agent import Outcome
 from verilane.contracts.events import AttemptFinished, AttemptStarted
 from verilane.contracts.findings import Finding, Severity, decide
@@ -83,7 +81,7 @@ class Ladder:
         run = self._run
         self._save(self._standing)
         run.open_attempt(lane.rung, self._standing.repair, self._work)
-        with anyio.move_on_after(self._seconds_left) as budget:
+        with run.clock.limit(self._seconds_left) as budget:
             if self._standing.outcome:
                 run.outcome = self._standing.outcome
                 run.report(self._standing.findings)
@@ -202,7 +200,7 @@ class Ladder:
 
     @property
     def _seconds_left(self) -> float:
-        return (self._job.settings.max_seconds or math.inf) - self._run.seconds
+        return (self._job.settings.max_seconds or math.inf) - self._run.seconds + self._run.clock.waited
 
     def _save(self, standing: Standing) -> None:
         run = self._run

@@ -106,7 +106,8 @@ class Lane(ABC):
         return CliRules(self.job.settings.forbid, tree=sandbox.tree, root=sandbox.root)
 
     def _asker(self) -> Approver | None:
-        return self._seat.approver(self.rung.runtime, self.job.secrets, self.run.emit) if self._seat else None
+        run, seat = self.run, self._seat
+        return seat.approver(self.rung.runtime, self.job.secrets, run.emit, run.clock) if seat else None
 
     @cached_property
     def _added(self) -> list[str]:
@@ -179,6 +180,7 @@ class NativeLane(Lane):
             skills=equipment.skills,
             hooks=equipment.hooks,
             ask=self._asker(),
+            clock=self.run.clock,
             conversing=self._chat is not None,
             secrets=job.secrets,
             emit=self._observe,

@@ -34,6 +34,7 @@ from verilane.contracts.sandbox import SandboxReport
 from verilane.contracts.session import Standing
 from verilane.contracts.verdicts import Verdict
 from verilane.contracts.verification import Execution, Verification
+from verilane.host.clock import Clock
 from verilane.host.sandbox import Project
 from verilane.policy.secrets import Secrets
 from verilane.policy.settings import check_variables
@@ -89,7 +90,7 @@ class Run:
         """How many of the findings are about the run, and so outlast an attempt."""
         self._open: tuple[Rung, int] | None = None
         self._job: Job | None = None
-        self._started = time.monotonic()
+        self._started, self.clock = time.monotonic(), Clock()
         self.copy: Path | None = None
         """The latest agent's copy of the project."""
         site.keep |= request.settings.keep_workspace

@@ -13,6 +13,7 @@ from verilane.contracts.agent import Outcome, Usage
 from verilane.contracts.approvals import Approver
 from verilane.contracts.matrix import Runtime
 from verilane.contracts.verdicts import Failure
+from verilane.host.clock import Clock
 
 if TYPE_CHECKING:
     from verilane.runtimes.channel import Channel
@@ -50,6 +51,8 @@ class Turn:
     """Those of `hide` that stay at the root."""
     streams: bool = False
     """Whether the caller wants `agent.delta`."""
+    clock: Clock = field(default_factory=Clock)
+    """While `approve` stops it, `timeout` does not run."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from pathlib import PurePosixPath
 from typing import Any
 
 import anyio
@@ -176,15 +177,27 @@ class Channel:
         self._transcript.add(ToolFinished(call_id=call_id, ok=ok, output=clip(output, 4000)))
 
     async def permit(self, permission: Permission) -> bool:
-        """Put the CLI's request to the turn's approver. Only the total deadline runs meanwhile."""
+        """Put the CLI's request to the turn's approver. Only the total deadline runs, if any."""
         context = self._context
         approve = context.turn.approve or headless(
             context.root, confined=context.confined, cwd=context.turn.cwd
         )
+        if permission.cwd and (folder := PurePosixPath(permission.cwd)).is_relative_to(context.root):
+            # The copy may be mounted at the path of the user's own files, which it must not pass for.
+            permission = permission.model_copy(update={"cwd": str(folder.relative_to(context.root))})
         self._set_deadline(idle=False)
-        allowed = await approve(permission)
+        clock, waited = context.turn.clock, context.turn.clock.waited
+        with clock.governing(self.scope):
+            allowed = await approve(permission)
+        self._began += clock.waited - waited
         self._set_deadline()
-        shown = permission.model_copy(update={"summary": clip(permission.summary, 2000)})
+        brief: Json = {
+            "summary": clip(permission.summary, 2000),
+            "cwd": None,
+            "arguments": [],
+            "whole": False,
+        }
+        shown = permission.model_copy(update=brief)
         self._transcript.add(ApprovalDecided(permission=shown, allowed=allowed))
         return allowed
 

@@ -10,7 +10,7 @@ from textual.message import Message
 from textual.widgets import Button
 
 from verilane.contracts.approvals import Permission
-from verilane.display.text import visible
+from verilane.display.asking import caveat, request_lines
 from verilane.runs.chat import Answer
 from verilane.tui.paper import Paper
 from verilane.tui.session import Question
@@ -22,14 +22,12 @@ _CHOICES = {"once": "y  Allow once", "run": "r  Allow for this run", "deny": "n 
 
 
 def _request(permission: Permission) -> Sheet:
-    """`visible` drops nothing, not even a colour code."""
     sheet = Sheet()
     sheet.line((f"{permission.tool} asks to {_WANTS[permission.effect]}:", "bold"))
-    for line in visible(permission.summary).split("\n") if permission.summary else ():
-        sheet.line(("│ ", "dim"), line)
-    for path in permission.paths:
-        if path != permission.summary:
-            sheet.line(("path ", "dim"), visible(path))
+    if missing := caveat(permission):
+        sheet.line((missing, "bold yellow"))
+    for label, text in request_lines(permission):
+        sheet.line((label, "dim"), text)
     return sheet
 
 
@@ -76,6 +74,7 @@ class ApprovalBox(Vertical):
             self.question, self._read, self.display = question, False, question is not None
             self.paper.can_focus = False
             if question:
+                self.query_one("#run").display = question.permission.whole
                 self.paper.show(_request(question.permission).note(), exact_from=0)
                 self.paper.scroll_home(animate=False, immediate=True)
             self.call_after_refresh(self._label)
@@ -105,7 +104,7 @@ class ApprovalBox(Vertical):
         self._label()
         if answer != "deny" and not self._read:
             self.paper.scroll_page_down(animate=False)
-        elif self.question:
+        elif self.question and (answer != "run" or self.question.permission.whole):
             self.post_message(self.Answered(self.question, answer))
 
     def _label(self) -> None:
@@ -113,6 +112,7 @@ class ApprovalBox(Vertical):
         paper.styles.height = rows = max(min(len(paper.lines), self.app.size.height // 3), 1)
         below = len(paper.lines) - round(paper.scroll_y) - rows
         self._read |= paper.size.height == rows and below <= 0
-        keys = "y, r or n; Esc goes back" if paper.has_focus else "Ctrl+G or a click to answer"
+        letters = "y, r or n" if self.question and self.question.permission.whole else "y or n"
+        keys = f"{letters}; Esc goes back" if paper.has_focus else "Ctrl+G or a click to answer"
         self.border_title = "Approval"
         self.border_subtitle = f"{below:,} more lines below · {keys}" if below > 0 else keys

@@ -23,6 +23,7 @@ COMMANDS = (
     Command("compare", "Give one task to several runtimes", "f5", "[TASK]"),
     Command("verdict", "The last verdict in full"),
     Command("new", "Start another conversation"),
+    Command("check", "Name the check, if the project has none", takes="COMMAND"),
     Command("setup", "Runtimes, logins and checks"),
     Command("quit", "Leave. The work is kept", "ctrl+q"),
 )

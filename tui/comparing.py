@@ -20,6 +20,7 @@ from verilane.runs.compare.record import open_comparison
 from verilane.runs.shelves import runs_dir
 from verilane.tui.composer import Composer
 from verilane.tui.frame import Frame, Line, Page
+from verilane.tui.projection import label
 from verilane.tui.review import Review
 from verilane.tui.session import Session
 from verilane.tui.sheet import Sheet
@@ -61,6 +62,7 @@ class Contest(Frame[Path | str]):
         self._table = Static(id="board")
         self._board: Board | None = None
         self._stop: anyio.CancelScope | None = None
+        self._cancelled = False
 
     def body(self) -> ComposeResult:
         yield Line("The task. It starts from your working tree, not from the conversation.")
@@ -90,7 +92,7 @@ class Contest(Frame[Path | str]):
 
     def on_input_submitted(self) -> None:
         if self._board is None:
-            self._board = Board(Sheet())
+            self._board, self._cancelled = Board(Sheet()), False
             self.attempt(self._hold)
 
     def _tick(self) -> None:
@@ -108,7 +110,7 @@ class Contest(Frame[Path | str]):
 
         self.remark("")
         self._box.disabled = self._names.disabled = True
-        session.rivals = " vs ".join(terms.runtimes)
+        session.rivals = " vs ".join(label(*each.partition(":")[::2]) for each in terms.runtimes)
         self.sync()
         try:
             comparison = await session.engine.beside(hold)
@@ -119,7 +121,8 @@ class Contest(Frame[Path | str]):
         finally:
             self._board, session.rivals = None, ""
         winner = f"Winner: {comparison.candidates[0].label}." if comparison.winner else "No winner."
-        session.say(f"Comparison {comparison.comparison_id}. {winner} F4 opens it again.")
+        ended = " was cancelled" * self._cancelled
+        session.say(f"Comparison {comparison.comparison_id}{ended}. {winner} F4 opens it again.")
         self.dismiss(Path(comparison.comparison_dir))
 
     def action_page(self, step: int) -> None:
@@ -127,6 +130,7 @@ class Contest(Frame[Path | str]):
 
     def action_leave(self) -> None:
         if self._board:
+            self._cancelled = True
             self.remark("Stopping…", "yellow")
             self.session.engine.tell(lambda: self._stop.cancel() if self._stop else None)
         else:

@@ -110,9 +110,15 @@ class Conversation(Frame[None]):
             self._status.put(("Ctrl+C again to quit", "yellow") if self._warned else "", more)
 
     def report(self, error: VerilaneError) -> None:
-        self.session.report(error)
-        if error.code in ("no_runtime", "no_checks"):
-            self.session.say("/setup helps with this.")
+        session = self.session
+        session.report(error)
+        if error.code == "no_checks" and session.lacks_checks:
+            session.say(
+                f"{session.runtime} is chosen, and starts once there is a check to judge its work.", ""
+            )
+            session.say("Type /check COMMAND, or let /setup save one in verilane.yaml.", "")
+        elif error.code in ("no_runtime", "no_checks"):
+            session.say("/setup helps with this.")
 
     def _occupy(self, work: Callable[[], Awaitable[object]] | None = None) -> None:
         """Do this, then send what has been typed meanwhile. What is not heard goes back into the box."""
@@ -216,6 +222,10 @@ class Conversation(Frame[None]):
                 self._occupy(lambda: self._compare(argument))
             case "new":
                 self._occupy(lambda: self._start_over(None))
+            case "check":
+                if not argument:
+                    raise UsageError("bad_usage", "/check needs a command, as in /check make test.")
+                self._occupy(lambda: self._check_with(argument))
             case "setup":
                 self._occupy(self._set_up)
 
@@ -233,10 +243,15 @@ class Conversation(Frame[None]):
         if chosen := name or picked:
             try:
                 await self.session.switch(chosen)
-            except VerilaneError:
-                self.composer.give_back(f"/runtime {chosen}")
+            except VerilaneError as error:
+                if error.code != "no_checks":
+                    self.composer.give_back(f"/runtime {chosen}")
                 raise
             self.session.say(f"{self.session.runtime} goes on from here, in the same workspace.")
+
+    async def _check_with(self, command: str) -> None:
+        await self.session.check_with(command)
+        self.session.say(f"`{command}` judges each turn.")
 
     async def _set_up(self) -> None:
         if chosen := await self.app.push_screen_wait(Setup(self.session)):
@@ -260,5 +275,7 @@ class Conversation(Frame[None]):
         session, before = self.session, self.session.last
         await session.start_over(resume)
         self.transcript.forget()
+        if resume is None:
+            session.say(_WELCOME)
         if before and before.changed_files and Path(before.run_dir) != resume:
             session.say(f"The conversation before this one is kept, as run {before.run_id}.")

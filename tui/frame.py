@@ -67,6 +67,8 @@ class Frame(Screen[_Result]):
         spans: list[Span] = [(session.runtime or "no runtime", "bold cyan")]
         if session.questions:
             spans += ["  ", (" asks for approval ", "bold reverse yellow")]
+        elif session.lacks_checks:
+            spans += ["  ", ("needs a check", "yellow")]
         elif verdict and not session.in_turn:
             spans += ["  ", (verdict + ", applied" * session.applied, VERDICT_STYLES.get(verdict, "yellow"))]
         if cost := session.view.cost_usd:

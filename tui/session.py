@@ -11,11 +11,12 @@ from typing import TypeVar
 from verilane.contracts import events as ev
 from verilane.contracts.approvals import Permission
 from verilane.contracts.config import Options
-from verilane.contracts.errors import VerilaneError
+from verilane.contracts.errors import UsageError, VerilaneError
 from verilane.contracts.result import Applied, RunResult
 from verilane.contracts.verdicts import Verdict
 from verilane.runs.chat import Answer, Chat, open_chat
 from verilane.runs.plan import Caller
+from verilane.runs.rungs import choose_rungs
 from verilane.tui.engine import Engine
 from verilane.tui.projection import Item, View, fold, label, project
 
@@ -44,6 +45,7 @@ class Session:
         """What the user has sent, and the agent has not heard."""
         self.rivals = ""
         """The runtimes of a comparison that is under way."""
+        self.lacks_checks = False
         self.questions: list[Question] = []
         self.last: RunResult | None = None
         self._model, self._resume = model, resume
@@ -85,9 +87,16 @@ class Session:
         """If the other conversation does not open, the next message opens this one again."""
 
         async def reopen() -> None:
+            rung = self._chat.rung if self._chat else None
             self._chat, back = None, Path(self.last.run_dir) if self.last else None
             await self.engine.held.aclose()
             self._resume = resume
+            if resume is None and rung and "," not in (self.options.runtime or ""):
+                # It may be a resumed run's, which no flag and no file names.
+                self.options, self._model = (
+                    self.options.model_copy(update={"runtime": rung.runtime}),
+                    rung.model,
+                )
             try:
                 await self._opened()
             except Exception:
@@ -101,17 +110,25 @@ class Session:
 
     async def switch(self, runtime: str) -> None:
         async def switch() -> None:
-            before = self.options, self._model
+            before = self.options, self._model, self.lacks_checks
             self.options, self._model = self.options.model_copy(update={"runtime": runtime}), None
             try:
                 await (self._chat.switch(runtime) if self._chat else self._opened())
             except VerilaneError as error:
                 # The choice stands, if only something else keeps the conversation from opening.
                 if error.code != "no_checks":
-                    self.options, self._model = before
+                    self.options, self._model, self.lacks_checks = before
                 raise
 
         await self._do("Changing the runtime", switch)
+
+    async def check_with(self, command: str) -> None:
+        """For a project that has no check, until the app is closed."""
+        if self._chat:
+            known = ", ".join(f"`{step.command}`" for step in self._chat.settings.checks)
+            raise UsageError("bad_usage", f"This conversation has its checks: {known}.")
+        self.options = self.options.model_copy(update={"checks": [command]})
+        await self.open()
 
     async def apply(self) -> Applied:
         async def apply() -> Applied:
@@ -202,7 +219,14 @@ class Session:
         if self._chat is None:
             caller = replace(self.caller, observe=self._observe)
             opening = open_chat(self.options, caller, model=self._model, resume=self._resume, ask=self._ask)
-            self._chat = await self.engine.held.enter_async_context(opening)
+            try:
+                self.lacks_checks = False
+                self._chat = await self.engine.held.enter_async_context(opening)
+            except VerilaneError as error:
+                if error.code == "no_checks" and self._resume is None:
+                    first, *_ = await choose_rungs(self.options, self._model, caller.environ)
+                    self._rung, self.lacks_checks = label(first.runtime, first.model), True
+                raise
         return self._chat
 
     def _observe(self, event: ev.Event) -> None:

@@ -69,7 +69,9 @@ class Hooks:
         copy = copy or self._agents
         plain = CliRules((), tree=copy.tree, root=copy.root).plainly(permission)
         request = HookRequest(
-            runtime=self._runtime, arguments=None if arguments is None else dict(arguments), **dict(plain)
+            runtime=self._runtime,
+            arguments=None if arguments is None else dict(arguments),
+            **plain.model_dump(include={"tool", "effect", "summary", "paths"}),
         )
         for hook in self._hooks:
             if _concerns(hook, permission.effect) and (objection := await self._ask(hook, request)):

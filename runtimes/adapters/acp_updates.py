@@ -9,7 +9,7 @@ from verilane.runtimes.adapter import Context, Json
 from verilane.runtimes.adapters.claude_print import note_provider, turn_usage
 from verilane.runtimes.bounded import Ids, Pending
 from verilane.runtimes.channel import Channel
-from verilane.runtimes.content import summary_of, text_of
+from verilane.runtimes.content import arguments_of, summary_of, text_of
 from verilane.runtimes.usage import add, since, split_input
 
 _EFFECTS: dict[str, Effect] = {
@@ -104,11 +104,18 @@ class Updates:
         self._start(call)
         diffs = [part for part in call.get("content", []) if part.get("type") == "diff"]
         paths = [place["path"] for place in (*call.get("locations", []), *diffs) if "path" in place]
+        given = call.get("rawInput")
+        # What an agent would show its own user is all there is, where it keeps the input to itself.
+        arguments = arguments_of(given or _previews(call))
+        if call.get("kind") != "execute" and call.get("title", "") not in ("", _summary(call)):
+            arguments = [*arguments_of({"title": call["title"]}), *arguments]  # It names the tool.
         return Permission(
             tool=call.get("kind", "other"),
             effect=_EFFECTS.get(call.get("kind", ""), "execute"),
             summary=_summary(call),
             paths=list(dict.fromkeys(paths)),
+            arguments=arguments,
+            whole=bool(given),
         )
 
     def finish(self, call_id: str, *, ok: bool, output: str) -> None:
@@ -140,6 +147,17 @@ def _summary(call: Json) -> str:
     given = call.get("rawInput")
     command = given.get("command") if isinstance(given, dict) else None
     return command if isinstance(command, str) else str(call.get("title", ""))
+
+
+def _previews(call: Json) -> Json:
+    parts = call.get("content", [])
+    diffs = [
+        {key: part.get(key) for key in ("path", "oldText", "newText")}
+        for part in parts
+        if part.get("type") == "diff"
+    ]
+    found = {"about": text_of([part.get("content") for part in parts]), "diff": diffs}
+    return {name: value for name, value in found.items() if value}
 
 
 def _succeeded(call: Json) -> bool:

@@ -6,7 +6,7 @@ from verilane.contracts.approvals import Effect, Permission
 from verilane.runtimes.adapter import Context, Json, Launch
 from verilane.runtimes.adapters.claude_print import ClaudePrint, arguments
 from verilane.runtimes.channel import Channel
-from verilane.runtimes.content import summary_of
+from verilane.runtimes.content import arguments_of, summary_of
 from verilane.runtimes.drift import DriftError
 from verilane.runtimes.failures import REFUSED
 
@@ -63,4 +63,6 @@ def _permission(request: Json) -> Permission:
         effect=_EFFECTS.get(request["tool_name"], "execute"),
         summary=summary_of(given),
         paths=[given[key] for key in _PATH_FIELDS if isinstance(given.get(key), str)],
+        arguments=arguments_of(given),
+        whole=True,
     )

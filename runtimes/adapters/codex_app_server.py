@@ -7,12 +7,19 @@ from verilane.runtimes.adapter import Context, Ending, Json, Launch
 from verilane.runtimes.adapters.codex_exec import sandbox_mode, settings
 from verilane.runtimes.bounded import Pending
 from verilane.runtimes.channel import Channel
+from verilane.runtimes.content import arguments_of
 from verilane.runtimes.drift import DriftError, lookup
 from verilane.runtimes.failures import NOBODY_TO_ASK, classify
 from verilane.runtimes.rpc import RefusedError, Rpc
 from verilane.runtimes.usage import since, split_input
 
 _KEY = "CODEX_API_KEY"
+# Ids, what is shown by itself, and offers of lasting answers, which are never taken.
+_NO_ARGUMENTS = {
+    *("threadId", "turnId", "itemId", "approvalId", "startedAtMs", "command", "commandActions", "cwd"),
+    *("availableDecisions", "proposedExecpolicyAmendment", "proposedNetworkPolicyAmendments"),
+}
+_USUAL = {"kind": "command", "environmentId": "local"}
 _FAILURES = {
     "unauthorized": Failure.AUTH,
     "usageLimitExceeded": Failure.USAGE_LIMIT,
@@ -28,8 +35,8 @@ class CodexAppServer:
     def __init__(self) -> None:
         self._thread: str | None = None
         self._ending: Ending | None = None
-        self._changes: Pending[list[str]] = Pending()
-        """The paths of each edit, which its request for permission does not repeat."""
+        self._changes: Pending[list[Json]] = Pending()
+        """The changes of each edit, which its request for permission does not repeat."""
 
     def launch(self, context: Context) -> Launch:
         # Unlike `codex exec`, the server ignores this variable. It is told the key, and must not store it.
@@ -77,15 +84,16 @@ class CodexAppServer:
         match name:
             case "item/commandExecution/requestApproval":
                 summary = params.get("command") or params.get("reason") or ""
-                return await self._decide(Permission(tool="shell", summary=summary))
+                return await self._decide(_asked(params, tool="shell", summary=summary))
             case "item/fileChange/requestApproval":
-                paths = self._changes.get(params["itemId"], [])
+                paths = _paths(changes := self._changes.get(params["itemId"], []))
+                edit = params | {"changes": changes}
                 return await self._decide(
-                    Permission(tool="edit", effect="modify", summary=", ".join(paths), paths=paths)
+                    _asked(edit, tool="edit", effect="modify", summary=", ".join(paths), paths=paths)
                 )
             case "item/permissions/requestApproval":
                 allowed = await channel.permit(
-                    Permission(tool="permissions", summary=str(params["permissions"]))
+                    _asked(params, tool="permissions", summary=str(params["permissions"]), whole=True)
                 )
                 return {"permissions": params["permissions"] if allowed else {}, "scope": "turn"}
             case "mcpServer/elicitation/request":
@@ -123,9 +131,10 @@ class CodexAppServer:
     async def _elicit(self, params: Json) -> Json:
         """Codex asks this way before an MCP tool runs. A form with fields needs a person."""
         is_form = params.get("mode") != "form" or (params.get("requestedSchema") or {}).get("properties")
-        if not is_form and await self._channel.permit(
-            Permission(tool="mcp", summary=params.get("message", ""))
-        ):
+        given = meta.get("tool_params") if isinstance(meta := params.get("_meta"), dict) else None
+        call = {"server": params.get("serverName"), "input": given}
+        asked = _asked(call, tool="mcp", summary=params.get("message", ""), whole=given is not None)
+        if not is_form and await self._channel.permit(asked):
             return {"action": "accept", "content": {}}
         return {"action": "decline"}
 
@@ -144,11 +153,22 @@ class CodexAppServer:
             case "commandExecution":
                 channel.tool_started(item["id"], "shell", item["command"])
             case "fileChange":
-                ends = ((change["path"], change["kind"].get("move_path")) for change in item["changes"])
-                self._changes.put(item["id"], paths := [path for both in ends for path in both if path])
-                channel.tool_started(item["id"], "edit", ", ".join(paths))
+                self._changes.put(item["id"], item["changes"])
+                channel.tool_started(item["id"], "edit", ", ".join(_paths(item["changes"])))
             case kind:
                 channel.tool_started(item["id"], kind, str(item.get("tool") or item.get("query") or ""))
+
+
+def _asked(params: Json, **known: object) -> Permission:
+    rest = {name: value for name, value in params.items() if value not in (None, _USUAL.get(name))}
+    arguments = arguments_of({name: value for name, value in rest.items() if name not in _NO_ARGUMENTS})
+    cwd = str(rest["cwd"]) if "cwd" in rest else None
+    return Permission.model_validate({"cwd": cwd, "arguments": arguments, **known})
+
+
+def _paths(changes: list[Json]) -> list[str]:
+    ends = ((change["path"], change["kind"].get("move_path")) for change in changes)
+    return [path for both in ends for path in both if path]
 
 
 def _ending(turn: Json) -> Ending:

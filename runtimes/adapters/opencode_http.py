@@ -10,10 +10,10 @@ from verilane.contracts.agent import Usage
 from verilane.contracts.approvals import Effect, Permission
 from verilane.contracts.verdicts import Failure
 from verilane.runtimes.adapter import PORT, Context, Ending, Json, Launch
-from verilane.runtimes.bounded import Ids
+from verilane.runtimes.bounded import Ids, Pending
 from verilane.runtimes.channel import Channel, TurnOverError
-from verilane.runtimes.content import summary_of
-from verilane.runtimes.drift import DriftError
+from verilane.runtimes.content import arguments_of, summary_of
+from verilane.runtimes.drift import DriftError, lookup
 from verilane.runtimes.failures import NOBODY_TO_ASK, REFUSED, classify, unchosen_model
 from verilane.runtimes.local_server import HttpError, LocalServer
 from verilane.runtimes.usage import add
@@ -37,6 +37,10 @@ class OpencodeHttp:
         self._seen = Ids()
         self._error: Json | None = None
         self._denied = False
+        self._calls: Pending[Json] = Pending()
+        """The state of each unfinished call, whose input a request for permission does not repeat."""
+        self._early: Pending[list[Json]] = Pending()
+        """Requests that overtook the input of their call."""
 
     def launch(self, context: Context) -> Launch:
         env = dict(zip(("OPENCODE_SERVER_USERNAME", "OPENCODE_SERVER_PASSWORD"), self._login, strict=True))
@@ -106,11 +110,7 @@ class OpencodeHttp:
         own = event.get("sessionID", self._session) == self._session
         match name:
             case "permission.asked":
-                allowed = await self._channel.permit(_permission(event))
-                self._denied |= not allowed
-                # Without a message, a refusal ends the turn.
-                reply = {"reply": "once"} if allowed else {"reply": "reject", "message": REFUSED}
-                await self._answer("permission", event["id"], reply)
+                await self._decide(event)
             case "question.asked":
                 answers = [[NOBODY_TO_ASK] for _ in event["questions"]]
                 await self._answer("question", event["id"], {"answers": answers})
@@ -134,7 +134,31 @@ class OpencodeHttp:
                 return self._ending()
             case _ if name.startswith("message.part.updated/"):
                 self._part(event["part"], own=own)
+                if event["part"]["type"] == "tool":
+                    await self._call_changed(event["part"])
         return None
+
+    async def _call_changed(self, part: Json) -> None:
+        call, state = f"{part.get('sessionID')} {part['callID']}", part["state"]
+        self._calls.put(call, {"status": state["status"], "input": state.get("input")})
+        early = self._early.get(call, [])
+        self._early.discard(call)
+        for asked in early:
+            await self._decide(asked)
+        if state["status"] not in ("pending", "running"):
+            self._calls.discard(call)
+
+    async def _decide(self, asked: Json) -> None:
+        call = f"{asked.get('sessionID')} {lookup(asked, 'tool.callID')}"
+        state = self._calls.get(call, {})
+        if state.get("status") == "pending":
+            self._early.put(call, [*self._early.get(call, []), asked])
+            return
+        allowed = await self._channel.permit(_permission(asked, state.get("input")))
+        self._denied |= not allowed
+        # Without a message, a refusal ends the turn.
+        reply = {"reply": "once"} if allowed else {"reply": "reject", "message": REFUSED}
+        await self._answer("permission", asked["id"], reply)
 
     async def _answer(self, kind: str, request_id: str, body: Json) -> None:
         try:
@@ -199,14 +223,21 @@ def _cause(error: Json) -> str:
     return str(error.get("data", {}).get("message") or error["name"])
 
 
-def _permission(asked: Json) -> Permission:
+def _permission(asked: Json, given: object) -> Permission:
     kind, details = asked["permission"], asked.get("metadata", {})
     effect = _EFFECTS.get(kind, "execute")
     path = details.get("filepath")
     # Patterns start at the repository's root, or are absolute. A patch names several files in one string.
     paths = [path] if isinstance(path, str) and len(asked["patterns"]) == 1 else asked["patterns"]
     summary = summary_of(details) or ", ".join(asked["patterns"])
-    return Permission(tool=kind, effect=effect, summary=summary, paths=[] if effect == "execute" else paths)
+    return Permission(
+        tool=kind,
+        effect=effect,
+        summary=summary,
+        paths=[] if effect == "execute" else paths,
+        arguments=arguments_of(details if given is None else given),
+        whole=given is not None,
+    )
 
 
 def _usage(step: Json) -> Usage:

@@ -78,7 +78,8 @@ class Session:
         self.updates.show(event)
 
     async def ask(self, permission: Permission) -> Answer:
-        return await self._choice(self.updates.asking(permission), _ANSWERS)
+        answers = {key: each for key, each in _ANSWERS.items() if key != "run" or permission.whole}
+        return await self._choice(self.updates.asking(permission), answers)
 
     def take_up(self, *, replay: bool) -> None:
         for event in self.chat.past:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from verilane.contracts import events as ev
 from verilane.contracts.approvals import Permission
+from verilane.display.asking import caveat, request_lines
 from verilane.display.steps import STAGES, command_state
 from verilane.display.text import visible
 from verilane.service.acp.markup import code, output
@@ -91,12 +92,16 @@ class Updates:
         """The call that a request is about, with all that the user is to allow."""
         own = (call_id for call_id, tool in reversed(self._open.values()) if tool == permission.tool)
         whole = "\n".join(dict.fromkeys(filter(None, [permission.summary, *permission.paths])))
+        labelled = permission.arguments or permission.cwd
+        lines = [
+            caveat(permission),
+            *(map("".join, request_lines(permission)) if labelled else [visible(whole)]),
+        ]
         return {
             "toolCallId": next(own, None) or _new_id(),
             "title": code(f"{permission.tool}: {whole}", _TITLE),
             "kind": _EFFECTS[permission.effect],
-            # Not even a colour code is dropped from what somebody is asked about.
-            "content": [output(visible(whole))],
+            "content": [output("\n".join(filter(None, lines)))],
         }
 
     def _attempt(self, event: ev.AttemptStarted) -> None:

@@ -5,7 +5,9 @@ import pytest
 from support.turns import json_sent, play
 from verilane.contracts.approvals import Permission
 from verilane.contracts.verdicts import Failure
+from verilane.display.asking import request_lines
 from verilane.policy.approvals import headless
+from verilane.runtimes.channel import Channel
 
 pytestmark = pytest.mark.anyio
 
@@ -89,3 +91,85 @@ async def test_claude_gets_an_answer_to_every_request():
     assert (refused["request_id"], refused["response"]["behavior"]) == ("a", "deny")
     assert (unknown["request_id"], unknown["subtype"]) == ("b", "error")
     assert replayed.events[0].permission.paths == ["/workspace/a"]
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """What the approver gets, of which the events repeat only a part."""
+    seen, permit = [], Channel.permit
+
+    async def noting(self, permission):
+        seen.append((permission.whole, ["".join(line) for line in request_lines(permission)]))
+        return await permit(self, permission)
+
+    monkeypatch.setattr(Channel, "permit", noting)
+    return seen
+
+
+QUERY = {"path": "main", "rows": [{"sql": "drop table t"}]}
+
+
+async def test_claude_passes_on_all_of_an_mcp_tools_arguments(asked):
+    request = {"subtype": "can_use_tool", "tool_name": "mcp__db__query", "input": QUERY}
+    await play("claude", [{"type": "control_request", "request_id": "a", "request": request}], asks=True)
+    assert asked == [(True, ["· path: main", "· rows[0].sql: drop table t"])]
+
+
+async def test_codex_passes_on_an_mcp_tools_arguments_if_it_has_them(asked):
+    form = {"mode": "form", "serverName": "db", "message": "Run it?", "requestedSchema": {"properties": {}}}
+    lines = [
+        {"id": f"r{number}", "method": "mcpServer/elicitation/request", "params": params}
+        for number, params in enumerate([{**form, "_meta": {"tool_params": QUERY}}, form])
+    ]
+    await play("codex", [*CODEX, *lines, completed()], asks=True)
+    head = ["│ Run it?", "· server: db"]
+    assert asked == [
+        (True, [*head, "· input.path: main", "· input.rows[0].sql: drop table t"]),
+        (False, head),
+    ]
+
+
+async def test_an_acp_agents_input_is_passed_on_or_else_its_preview(asked):
+    preview = [{"type": "content", "content": {"type": "text", "text": "in /tmp"}}]
+    calls = [{"rawInput": {"command": "drop", "db": "main"}}, {"content": preview}]
+    opened = [{"id": 1, "result": {"protocolVersion": 1}}, {"id": 2, "result": {"sessionId": "s"}}]
+    lines = [
+        {
+            "id": f"r{number}",
+            "method": "session/request_permission",
+            "params": {
+                "sessionId": "s",
+                "options": [{"optionId": "no", "name": "No", "kind": "reject_once"}],
+                "toolCall": {"toolCallId": f"c{number}", "kind": "other", "title": "query", **call},
+            },
+        }
+        for number, call in enumerate(calls)
+    ]
+    await play("gemini", [*opened, *lines], asks=True)
+    assert asked == [
+        (True, ["│ drop", "· title: query", "· db: main"]),
+        (False, ["│ query", "· about: in /tmp"]),
+    ]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+async def test_opencodes_request_is_joined_with_its_calls_input_whichever_comes_first(asked, step):
+    def part(status, given):
+        state = {"status": status, "input": given}
+        call = {"type": "tool", "id": "p", "sessionID": "s", "callID": "c", "tool": "bash", "state": state}
+        return {"type": "message.part.updated", "properties": {"sessionID": "s", "part": call}}
+
+    request = {"id": "r", "sessionID": "s", "permission": "bash", "patterns": ["ls"], "tool": {"callID": "c"}}
+    both = [
+        part("running", {"command": "ls", "workdir": "/etc"}),
+        {"type": "permission.asked", "properties": request},
+    ]
+    opened = [
+        "opencode server listening on http://127.0.0.1:1",
+        {"call": {"route": "GET /config", "body": None}, "reply": {"status": 200, "body": {}}},
+        {"type": "server.connected", "properties": {}},
+    ]
+    for body in ({"id": "s"}, True, True):
+        opened.append({"call": {}, "reply": {"status": 200, "body": body}})
+    await play("opencode", [*opened, part("pending", {}), *both[::step]], model="p/m", asks=True)
+    assert asked == [(True, ["│ ls", "· workdir: /etc"])]

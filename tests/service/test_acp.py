@@ -25,7 +25,10 @@ from support.manual import examples
 from support.model_server import ModelServer, Reply
 from support.node_tools import pinned_program
 from support.offline import offline, run_program
+from verilane.contracts.approvals import Permission
 from verilane.runs.shelves import ids_on, runs_dir
+from verilane.runtimes.content import arguments_of
+from verilane.service.acp.updates import Updates
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 DONE = {"say": "Done."}
@@ -384,3 +387,13 @@ async def test_a_mistyped_command_starts_no_turn(repo, playing):
                 await editor.say(session, typo)
         assert not list(ids_on(runs_dir()))
         assert (await editor.say(session, "/etc/hosts is what?"))["verdict"] == "no_changes"
+
+
+def test_an_editor_is_shown_the_folder_every_argument_and_what_is_missing():
+    given = arguments_of({"sql": "drop table t"})
+    asked = Updates(print).asking(Permission(tool="mcp__db__query", cwd="/data", arguments=given, cut=7))
+    assert asked["content"][0]["content"]["text"].split("\n")[1:-1] == [
+        "Too long: 7 more characters of its arguments are not shown.",
+        "in /data",
+        "· sql: drop table t",
+    ]

@@ -2,11 +2,14 @@
 
 import asyncio
 import json
+import os
 import re
 from contextlib import asynccontextmanager
 
+from support.chats import let_pass
 from support.command import CALC, CHECK
 from verilane.contracts.config import Options
+from verilane.runtimes.scripted import ScriptedModel
 from verilane.tui.app import Verilane
 
 PROJECT = {**CALC, "verilane.yaml": f"checks: {CHECK}\n"}
@@ -68,3 +71,36 @@ async def using(repo, runtime, task=None, resume=None, size=(80, 24), **options)
             yield User(app, pilot)
     finally:
         app.session.close()
+
+
+def app_here(cli, steps, repo, messages):
+    """For `offline`: each request is read to its end, thought over for a day, and allowed for the run."""
+    scripted, requests, verdicts = cli.runtime.scripted, [], []
+    runtime = ":".join(filter(None, [cli.name, scripted.model]))
+
+    async def main():
+        async with using(repo, runtime, pass_env=list(scripted.env) or None) as user:
+            session = user.app.session
+
+            async def asked():
+                await user.until(lambda: user.app.main.box.question or not user.app.main.occupied)
+                return user.app.main.box.question
+
+            await user.idle()
+            for message in messages:
+                await user.says(message)
+                while await asked():
+                    await user.sees("Allow for this run")
+                    await user.press("ctrl+g", "end")
+                    await user.until(lambda: "more lines below" not in user.screen)
+                    await user.pilot.pause(0.1)
+                    requests.append(user.screen)
+                    await session.engine.beside(lambda: let_pass(86_400))
+                    await user.press("r")
+                await user.idle()
+                verdicts.append((session.last, user.screen))
+
+    with ScriptedModel(steps) as model:
+        os.environ.update(cli._environ(model))
+        asyncio.run(main())
+    return requests, verdicts, model.requests

@@ -1,5 +1,6 @@
 """Hold a conversation in this process, on the scripted native model or on any CLI."""
 
+import asyncio
 import json
 import os
 from contextlib import asynccontextmanager
@@ -74,6 +75,14 @@ def converse_here(cli, script, root, sittings, answers):
     with ScriptedModel(script) as model:
         anyio.run(main, cli._environ(model))
     return results, events, model.requests
+
+
+async def let_pass(seconds):
+    """Set this event loop's clock forward, and let the deadlines that are then due take effect."""
+    loop = asyncio.get_running_loop()
+    before = loop.time
+    loop.time = lambda: before() + seconds
+    await asyncio.sleep(0.01)
 
 
 def of_type(events, kind):

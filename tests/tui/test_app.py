@@ -1,6 +1,7 @@
 """The app at 80x24, on the real engine, with a scripted model."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -9,8 +10,11 @@ from textual.events import Paste
 
 from support.apps import DONE, FIX, PROJECT, READ, command, script, using
 from support.command import CALC, CHECK, FIXED
+from support.fake_cli import install_fake_codex
 from support.model_server import KEY, ModelServer, Reply
+from verilane.contracts.approvals import Permission
 from verilane.host.places import config_dir
+from verilane.runtimes.content import arguments_of
 from verilane.tui.projection import Call, Said
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
@@ -212,3 +216,110 @@ async def test_a_ladder_is_climbed_as_the_screen_says(repo, tmp_path):
         await user.sees("F3 to review and apply")
         await user.idle()
         assert "native:scripted/other.json" in user.screen.split("\n")[0]
+
+
+async def test_without_a_check_the_runtime_is_named_and_so_is_what_is_missing(make_repo, tmp_path):
+    repo = make_repo(CALC)
+    config_dir().mkdir(parents=True)
+    (config_dir() / "config.yaml").write_text(f"runtime: {script(tmp_path, DONE)}\n")
+    async with using(repo, None) as user:
+        await user.idle()
+        assert "native:scripted/model.json  needs a check" in user.screen.split("\n")[0]
+        await user.says(f"/runtime {script(tmp_path, FIX, DONE, name='other')}")
+        await user.sees("other.json is chosen")
+        await user.idle()
+        assert "native:scripted/other.json  needs a check" in user.screen.split("\n")[0]
+        assert "/check COMMAND" in user.screen and user.app.main.composer.text == ""
+        await user.says(f"/check {CHECK}")
+        await user.sees("judges each turn")
+        await user.says("Fix add")
+        await user.sees("native:scripted/other.json  verified")
+
+
+async def test_verdict_shows_a_failure_and_new_leaves_it_behind(repo, tmp_path):
+    wrong = {**FIX, "args": {**FIX["args"], "new": "a * b"}}
+    async with using(repo, script(tmp_path, wrong, DONE), repair=0) as user:
+        await user.idle()
+        await user.says("/verdict")
+        await user.sees("No turn has been judged yet")
+        user.app.main.composer.clear()
+        await user.says("Fix add")
+        await user.sees("/verdict for details")
+        await user.idle()
+        first = user.app.session.last
+        await user.says("/verdict")
+        await user.sees("failed (checks_failed)")
+        await user.sees("AssertionError")
+    script(tmp_path, FIX, DONE)
+    async with using(repo, None, resume=Path(first.run_dir)) as user:
+        await user.sees("checks_failed")
+        await user.idle()
+        await user.says("/new")
+        await user.sees(f"is kept, as run {first.run_id}")
+        await user.idle()
+        assert "failed" not in user.screen and "Fix add" not in user.screen
+        await user.says("Once more")
+        await user.sees("native:scripted/model.json  verified")
+
+
+async def test_the_list_of_runtimes_changes_to_the_chosen_one(repo, tmp_path, monkeypatch):
+    codex = install_fake_codex(tmp_path / "bin", "sed -i 's/a - b/a + b/' calc.py")
+    for name in ("git", "bwrap", "python3", "sh", "sed", "cat"):
+        (codex.parent / name).symlink_to(shutil.which(name, path=os.defpath))
+    monkeypatch.setenv("PATH", str(codex.parent))
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    config_dir().mkdir(parents=True)
+    fixer = script(tmp_path, FIX, DONE, name="fixer").removeprefix("native:")
+    (config_dir() / "config.yaml").write_text(f"models: {{fixer: {fixer}}}\n")
+    async with using(repo, script(tmp_path, DONE)) as user:
+        for keys, name in [
+            (["escape"], "native:scripted/model.json"),
+            (["enter"], "codex"),
+            (["down", "enter"], "native:scripted/fixer.json"),
+        ]:
+            await user.idle()
+            await user.press("f2")
+            await user.sees("native:@fixer")
+            assert "logged in" in user.screen and "claude" not in user.screen
+            await user.press(*keys)
+            await user.idle()
+            assert user.screen.startswith(f" verilane  {name}  ")
+        await user.says("Fix add")
+        await user.sees("fixer.json  verified")
+
+
+async def test_a_cancelled_comparison_keeps_what_was_done_and_the_app_goes_on(repo, tmp_path):
+    good = script(tmp_path, FIX, DONE, name="good")
+    slow = script(tmp_path, FIX, command("sleep 600"), name="slow")
+    async with using(repo, good, permit=["execute:sleep *"]) as user:
+        await user.idle()
+        await user.says("/compare Fix add")
+        await user.sees("The runtimes")
+        user.app.focused.value = f"{slow} {good}"
+        await user.press("enter")
+        await user.sees("verified")
+        assert "native:scripted/slow.json vs native:scripted/good.json" in user.screen.split("\n")[0]
+        await user.press("escape")
+        await user.sees("review and apply that patch")
+        await user.until(lambda: re.search(r"slow.json +cancelled", user.screen))
+        assert re.search(r"good.json +verified", user.screen)
+        await user.press("escape")
+        await user.sees("was cancelled")
+        await user.idle()
+        await user.says("Fix add")
+        await user.sees("good.json  verified")
+
+
+async def test_many_arguments_scroll_and_a_partial_request_is_not_offered_for_the_run(repo, tmp_path):
+    given = arguments_of({"rows": [f"row {n}" for n in range(40)], "then": "drop"})
+    permission = Permission(tool="mcp__db__query", cwd="/data", arguments=given, cut=1234)
+    async with using(repo, script(tmp_path, DONE)) as user:
+        await user.idle()
+        answer = user.app.session.engine.beside(lambda: user.app.session._ask(permission))
+        await user.sees("in /data")
+        assert "1,234 more characters" in user.screen and "· then" not in user.screen
+        assert "for this run" not in user.screen
+        await user.press("ctrl+g", "end")
+        await user.sees("· then: drop")
+        await user.press("r", "y")
+        assert await answer == "once"

@@ -1,5 +1,6 @@
 """Turns of a conversation, on the scripted native model."""
 
+import asyncio
 import json
 import shutil
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from support.chats import DONE, FIX, command, edit, journal, of_type, scripted, talking, told, write
+from support.chats import DONE, FIX, command, edit, journal, let_pass, of_type, scripted, talking, told, write
 from support.command import CALC, CHECK, FIXED, verilane
 from support.judging import codes, ending
 from support.model_calls import MODELS
@@ -265,3 +266,22 @@ async def test_a_later_sitting_follows_what_the_user_has_since_put_in_their_conf
         second = await chat.send("Well?")
     assert (first.verdict, second.verdict) == ("verified", "failed")
     assert (chat.settings.max_cost, chat.settings.max_seconds, chat.settings.repair) == (2, 900, 0)
+
+
+@pytest.mark.parametrize("limit", ["timeout", "max_seconds"])
+def test_a_slow_answer_costs_no_time_and_a_slow_command_does(limit, repo, tmp_path):
+    async def ask(permission):
+        await let_pass(86_400)
+        if "sleep" in permission.summary:
+            loop = asyncio.get_running_loop()
+            loop.call_later(0.1, lambda: slow.append(loop.create_task(let_pass(4000))))
+        return "once"
+
+    async def main():
+        sleep = {"tool": "run_command", "args": {"command": "sleep 600", "timeout": 90_000}}
+        runtime = scripted(tmp_path, command("ls"), FIX, DONE, sleep, DONE)
+        async with talking(repo, runtime, ask=ask, **{"timeout": 9000, limit: 3600}) as chat:
+            return [ending(await chat.send(text)) for text in ("Fix add.", "Go on.")]
+
+    slow = []
+    assert anyio.run(main) == [VERIFIED, ("error", "timeout")]
