@@ -5,9 +5,7 @@ import pytest
 from support.turns import json_sent, play
 from verilane.contracts.approvals import Permission
 from verilane.contracts.verdicts import Failure
-from verilane.display.asking import request_lines
 from verilane.policy.approvals import headless
-from verilane.runtimes.channel import Channel
 
 pytestmark = pytest.mark.anyio
 
@@ -93,19 +91,6 @@ async def test_claude_gets_an_answer_to_every_request():
     assert replayed.events[0].permission.paths == ["/workspace/a"]
 
 
-@pytest.fixture
-def asked(monkeypatch):
-    """What the approver gets, of which the events repeat only a part."""
-    seen, permit = [], Channel.permit
-
-    async def noting(self, permission):
-        seen.append((permission.whole, ["".join(line) for line in request_lines(permission)]))
-        return await permit(self, permission)
-
-    monkeypatch.setattr(Channel, "permit", noting)
-    return seen
-
-
 QUERY = {"path": "main", "rows": [{"sql": "drop table t"}]}
 
 
@@ -150,26 +135,3 @@ async def test_an_acp_agents_input_is_passed_on_or_else_its_preview(asked):
         (True, ["│ drop", "· title: query", "· db: main"]),
         (False, ["│ query", "· about: in /tmp"]),
     ]
-
-
-@pytest.mark.parametrize("step", [1, -1])
-async def test_opencodes_request_is_joined_with_its_calls_input_whichever_comes_first(asked, step):
-    def part(status, given):
-        state = {"status": status, "input": given}
-        call = {"type": "tool", "id": "p", "sessionID": "s", "callID": "c", "tool": "bash", "state": state}
-        return {"type": "message.part.updated", "properties": {"sessionID": "s", "part": call}}
-
-    request = {"id": "r", "sessionID": "s", "permission": "bash", "patterns": ["ls"], "tool": {"callID": "c"}}
-    both = [
-        part("running", {"command": "ls", "workdir": "/etc"}),
-        {"type": "permission.asked", "properties": request},
-    ]
-    opened = [
-        "opencode server listening on http://127.0.0.1:1",
-        {"call": {"route": "GET /config", "body": None}, "reply": {"status": 200, "body": {}}},
-        {"type": "server.connected", "properties": {}},
-    ]
-    for body in ({"id": "s"}, True, True):
-        opened.append({"call": {}, "reply": {"status": 200, "body": body}})
-    await play("opencode", [*opened, part("pending", {}), *both[::step]], model="p/m", asks=True)
-    assert asked == [(True, ["│ ls", "· workdir: /etc"])]

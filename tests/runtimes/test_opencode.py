@@ -88,3 +88,18 @@ async def test_the_password_goes_only_to_loopback():
     replayed = await play("opencode", ["opencode server listening on http://127.0.0.1.example.com:1"])
     assert replayed.outcome.failure is Failure.PROTOCOL_DRIFT
     assert not any("call" in entry for entry in replayed.sent)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_request_is_joined_with_its_calls_input_whichever_comes_first(asked, order):
+    def part(status, **given):
+        ids = {"id": "p", "sessionID": "s", "messageID": "m", "callID": "c"}
+        state = {"status": status, "input": given}
+        return event("message.part.updated", part={"type": "tool", "tool": "bash", "state": state, **ids})
+
+    request = event("permission.asked", id="r", permission="bash", patterns=["ls"], tool={"callID": "c"})
+    both = [part("running", command="ls", workdir="/etc"), request]
+    answer = call("POST /permission/r/reply", {"reply": "once"})
+    lines = [*OPEN, part("pending"), *both[::order], answer, *END]
+    outcome = (await play("opencode", lines, model="p/a/b")).outcome
+    assert (outcome.failure, asked) == (None, [(True, ["│ ls", "· workdir: /etc"])])
