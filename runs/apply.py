@@ -17,7 +17,7 @@ from verilane.runs.approval import accepted
 from verilane.runs.commit_message import commit_message
 from verilane.runs.gate import gate_candidate
 from verilane.runs.history import StoredRun, is_own
-from verilane.runs.inheritance import inherited
+from verilane.runs.inheritance import brought_up_to_date, inherited
 from verilane.runs.integrity import confirm_files
 from verilane.runs.plan import Caller, Site, open_site
 from verilane.runs.shelves import repository_around
@@ -113,7 +113,9 @@ async def _apply(
             candidate = store.between(present, merged.tree)
             given = result.approval if own else None
             approval = given and given.model_copy(update={"via": "apply"})
-            settings, notes = _settings_again(run, site, present)
+            # A branch is made of commits, so a setting that was never committed does not count as removed.
+            then = base if branch is None else store.base_on(base.head, None)
+            settings, notes = _settings_again(run, site, then, present)
             judged = recheck = await gate_candidate(
                 site, present, candidate, settings, caller, notes, parent=result, approval=approval
             )
@@ -129,9 +131,10 @@ async def _apply(
         return _with(report, commit=commit, changed_files=changed, notes=said)
 
 
-def _settings_again(run: StoredRun, site: Site, base: Base) -> tuple[Settings, list[Finding]]:
+def _settings_again(run: StoredRun, site: Site, then: Base, base: Base) -> tuple[Settings, list[Finding]]:
     if is_own(run.path):
-        return run.request.settings.model_copy(update={"keep_workspace": False}), []
+        settings = brought_up_to_date(run.request.settings, site, then, base)
+        return settings.model_copy(update={"keep_workspace": False}), []
     return inherited(run, site, base, Options())
 
 

@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 from typing import Any
 
-from verilane.contracts.config import Options, Settings
+from verilane.contracts.config import Options, ProjectConfig, Settings
 from verilane.contracts.errors import UsageError
 from verilane.contracts.findings import Finding, Severity
 from verilane.policy.paths import Globs
@@ -51,6 +51,26 @@ def inherited(run: StoredRun, site: Site, base: Base, flags: Options) -> tuple[S
     if settings.hidden_tests:
         settings = settings.model_copy(update={"hidden_tests": str(hidden_folder(site, base, settings))})
     return settings, _left_behind(stored, settings, flags)
+
+
+def brought_up_to_date(stored: Settings, site: Site, then: Base, now: Base) -> Settings:
+    """With what has changed in `verilane.yaml` between two bases. The run's flags and bans still hold."""
+    before, present = (load_project_config(site.store, base) for base in (then, now))
+    changed = [name for name in ProjectConfig.model_fields if getattr(before, name) != getattr(present, name)]
+    if not changed:
+        return stored
+    user = load_user_config()
+    was, fresh = (merge_settings(Options(), each, user, site.source.prefix) for each in (before, present))
+    taken: dict[str, Any] = {}
+    for name in changed:
+        own, value = getattr(stored, name), getattr(fresh, name)
+        if name in ("deny", "forbid"):
+            taken[name] = list(dict.fromkeys([*own, *value]))
+        elif name == "checks":  # Detected ones give way to declared ones.
+            taken[name] = value if value and all(step.origin != "flag" for step in own) else own
+        elif own == getattr(was, name) and name not in (stored.flagged or ()):
+            taken[name] = value
+    return stored.model_copy(update=taken)
 
 
 def _require_sound(run: StoredRun, settings: Settings) -> None:

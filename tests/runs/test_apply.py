@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from support.command import BROKEN, CALC, FIXED, WRONG, gate, verilane
+from support.command import BROKEN, CALC, CHECK, FIXED, WRONG, gate, verilane
 
 
 @pytest.fixture
@@ -48,6 +48,26 @@ def test_a_moved_tree_is_verified_again(repo):
     assert (done.code, done.json["status"], repo.read("calc.py")) == (1, "not_verified", BROKEN)
     repo.write({"check.py": CALC["check.py"] + "assert add(1, 1) == 2\n"})
     assert (apply(repo, run_id).code, repo.read("calc.py")) == (0, FIXED)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "flags", "reason"),
+    [
+        (f"checks: [{CHECK}, grep -q documented calc.py]", [], "checks_failed"),
+        (f"checks: {CHECK}\ndeny: calc.py", ["--check", CHECK], "path_denied"),
+        (f"checks: {CHECK}\nallow: notes.txt", [], "path_denied"),
+        ("checks: exit 1\nallow: notes.txt", ["--check", CHECK, "--allow", "*.py"], "verified"),
+        ("timeout: 600", [], "verified"),
+    ],
+)
+def test_a_moved_tree_is_judged_by_its_own_settings_and_the_runs_flags(repo, settings, flags, reason):
+    repo.commit({"verilane.yaml": f"checks: {CHECK}\n"})
+    repo.write({"calc.py": FIXED})
+    assert verilane("gate", "--worktree", *flags, cwd=repo.root).code == 0
+    repo.commit({"calc.py": BROKEN, "verilane.yaml": settings})
+    assert apply(repo).json["recheck"]["terminal_reason"] == reason
+    assert repo.read("calc.py") == (FIXED if reason == "verified" else BROKEN)
 
 
 @pytest.mark.slow
