@@ -39,6 +39,7 @@ _ANSWERS: dict[Answer, tuple[str, str]] = {
     "deny": ("reject_once", "Deny"),
 }
 _OFFER: dict[Answer, tuple[str, str]] = {"once": ("allow_once", "Apply"), "deny": ("reject_once", "Not now")}
+_UNJUDGED = "The last turn was cut off before its verdict. Its work is kept: send a message to go on."
 _STOP_REASONS = {
     "cancelled": "cancelled",
     "step_limit": "max_turn_requests",
@@ -88,7 +89,7 @@ class Session:
             if replay:
                 self.updates.replay(event)
         if replay and self.chat.patch:
-            self.updates.say("`/apply` shows the patch so far.")
+            self.updates.say("`/apply` shows the patch so far." if self.chat.last else _UNJUDGED)
 
     def offer_commands(self) -> None:
         self._update({"sessionUpdate": "available_commands_update", "availableCommands": _COMMANDS})
@@ -163,7 +164,7 @@ class Session:
 
     async def _offer_again(self) -> Json:
         if not (self.chat.last and self.chat.patch):
-            self.updates.say("There is no judged patch to apply.")
+            self.updates.say(_UNJUDGED if self.chat.patch else "There is no patch to apply.")
             return {}
         result = self.chat.last
         self._report(self._recheck or result)

@@ -223,6 +223,25 @@ async def test_the_end_keeps_the_work_and_the_session_is_loaded_again(repo, make
     assert repo.read("calc.py") == FIXED
 
 
+async def test_the_work_of_a_killed_server_is_offered_only_after_a_verdict(repo, playing):
+    async def kill():
+        await editor.until(lambda: at_work(editor))
+        editor.process.kill()
+
+    steps, flags = [write(FIXED), SLEEP, DONE], ["--permit", "execute"]
+    async with playing(*steps, flags=flags) as editor, anyio.create_task_group() as group:
+        session = await editor.new(repo)
+        group.start_soon(kill)
+        with pytest.raises(ConnectionError):
+            await editor.say(session, "Fix add")
+    async with playing(*steps, flags=flags) as editor:
+        await editor.agent.load_session(cwd=str(repo.root), session_id=session, mcp_servers=[])
+        assert await editor.say(session, "/apply") == {"stop": "end_turn"} and not editor.questions
+        assert editor.text().count("send a message to go on") == 2
+        assert (await editor.say(session, "Go on", answers=["allow_once"]))["applied"]
+    assert repo.read("calc.py") == FIXED
+
+
 async def test_sessions_work_side_by_side(repo, make_repo, playing, tmp_path):
     async def other_one_first():
         assert (await editor.say(second, "Fix add", answers=["allow_once", "allow_once"]))["applied"]
