@@ -68,12 +68,14 @@ def test_a_broken_hook_that_nobody_trusted_holds_up_nothing(make_repo):
 def test_the_command_shows_all_of_the_content_as_text(make_repo):
     script = "true\x1b[8m hidden\x1b[0m\rover\U000e0041\n" + "#\n" * 500 + "x" * 900
     root = make_repo(hook(GUARD, script)).root
-    shown = verilane("trust", cwd=root).out
+    read, grant, listing, revoke = (line.split()[1:] for line in examples("hooks", "sh")[0].splitlines())
+    shown = verilane(*read, cwd=root).out
     assert "  | true\\x1b[8m hidden\\x1b[0m\\rover\\U000e0041\n" in shown
     assert "x" * 900 in shown
+    assert shown.split()[-3:-1] == grant[:-1]
     assert "Trusted the hook guard" in verilane(*shown.split()[-3:], cwd=root).out
-    assert verilane("hooks", "--json", cwd=root).json["hooks"][0]["state"] == "active"
-    assert verilane("trust", "revoke", "--json", cwd=root).json["items"][0]["name"] == "guard"
+    assert verilane(*listing, cwd=root).json["hooks"][0]["state"] == "active"
+    assert verilane(*revoke, cwd=root).json["items"][0]["name"] == "guard"
     assert states(root) == {"guard": "untrusted"}
 
 
@@ -81,7 +83,7 @@ def test_the_command_shows_all_of_the_content_as_text(make_repo):
 def test_the_manuals_plugin(make_repo, tmp_path):
     write(tmp_path / "team-rules", PLUGIN)
     dry, install, listing, remove = (
-        shlex.split(line)[1:] for line in examples("hooks", "sh")[0].splitlines()
+        shlex.split(line)[1:] for line in examples("hooks", "sh")[1].splitlines()
     )
     assert "runs: sh run.sh" in verilane(*dry, cwd=tmp_path).out
     assert list_plugins() == []
