@@ -140,7 +140,8 @@ async def test_only_a_transaction_that_is_kept_gives_diagnostics(make_repo):
     first, second, third = (messages[-1] for _, messages, _ in model.requests[1:])
     assert all(each.role == "tool" and "everything was undone" in each.text for each in (first, third))
     assert "1:1 error: BAD [redacted]" in second.text
-    assert servers.notices(office) == ["toy: 1 finding in new.py."]
+    undone = "A transaction was undone."
+    assert servers.notices(office) == [undone, "toy: 1 finding in new.py.", undone]
 
 
 async def test_transactions_and_subagents_on_an_overlay(make_repo, monkeypatch):
