@@ -113,6 +113,8 @@ def _search(place: Place, addon: Addon, depth: int) -> Iterator[Addon]:
             raise broken("it is a submodule or a special file")
         if node and node.kind == "file" and addon.kind == "hook" and not addon.name.endswith(".md"):
             yield replace(addon, state="unused", problem=f"a hook is a folder that holds a {HOOK_FILE}")
+        if node and node.kind == "file" and addon.kind == "skill" and depth == 1 and _is_loose(addon.name):
+            yield replace(addon, state="unused", problem=f"a skill is a folder that holds a {SKILL_FILE}")
         if node is None or node.kind == "file":
             return
         names = [name for name in place.names(real) if not name.startswith(".") and name != "__pycache__"]
@@ -136,6 +138,10 @@ def _search(place: Place, addon: Addon, depth: int) -> Iterator[Addon]:
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         yield addon.failing(f"it cannot be read: {cause}")
+
+
+def _is_loose(name: str) -> bool:
+    return name.lower().endswith(".md") and name.lower() not in ("readme.md", SKILL_FILE.lower())
 
 
 def _parsed(addon: Addon) -> Addon:

@@ -1,14 +1,16 @@
 """All skills and hooks that a run could use, and which of them it does."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from verilane.contracts.errors import VerilaneError
 from verilane.host.places import config_dir
 from verilane.policy.addons.addon import Addon, find_addons
 from verilane.policy.addons.content import Disk, GitTree, OwnDisk
+from verilane.policy.addons.front_matter import SKILL_FILE
 from verilane.policy.addons.plugins import installed_addons
 from verilane.policy.addons.trust import missing_hooks, with_trust
 from verilane.workspace.store import Base, Store
@@ -18,6 +20,7 @@ SHARED_FOLDERS = (".agents/skills", ".claude/skills", ".github/skills")
 """Coding CLIs look in these by themselves."""
 CLI_FOLDERS = (*SHARED_FOLDERS, ".agent/skills", ".cursor/skills")
 """With those that only some CLIs read, and that cannot be trusted."""
+_SKILL_FOLDERS = (".verilane/skills", *SHARED_FOLDERS)
 _BESIDE_SKILLS = {"readme.md", "license", ".gitkeep", ".gitignore", ".ds_store"}
 _MAX_ENTRIES = 1000
 
@@ -58,11 +61,20 @@ def _holds_only(place: Disk, folder: str, digests: Mapping[str, str]) -> bool:
 def _of_repository(store: Store, base: Base) -> list[Addon]:
     tree, root = GitTree(store, base.tree), str(store.source.root)
     found = find_addons(tree, ".verilane/hooks", "hook", "repository", root)
-    for folder in (".verilane/skills", *SHARED_FOLDERS):
+    for folder in _SKILL_FOLDERS:
         found += find_addons(tree, folder, "skill", "repository", root)
     found += missing_hooks(found, "repository", root)
+    found += islice(_in_subfolders(store.files(base.tree), {each.path for each in found}, root), MAX_SKILLS)
     # One of these folders is often a link to another.
     return list({(each.kind, each.path): each for each in found}.values())
+
+
+def _in_subfolders(files: Iterable[str], known: Collection[str], root: str) -> Iterator[Addon]:
+    """Listed, so that the user learns why they are not used."""
+    problem = "it is in a subfolder. To use it, link to it from .verilane/skills"
+    for folder in (path.rpartition("/")[0] for path in files if path.endswith(f"/{SKILL_FILE}")):
+        if folder not in known and any(f"/{each}/" in folder for each in _SKILL_FOLDERS):
+            yield Addon("skill", folder.rpartition("/")[2], "repository", root, folder, "unused", problem)
 
 
 def _offered(addons: Sequence[Addon]) -> Iterator[Addon]:

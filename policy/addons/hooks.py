@@ -1,5 +1,6 @@
 """Ask the hooks about a call. They can refuse it, and do nothing else."""
 
+import codecs
 import json
 import os
 import tempfile
@@ -16,6 +17,7 @@ from verilane.host import process
 from verilane.host.files import remove_tree
 from verilane.host.sandbox import Access, Project, Sandbox, open_sandbox
 from verilane.policy.addons.addon import Addon
+from verilane.policy.addons.content import Content
 from verilane.policy.cli_rules import CliRules
 from verilane.policy.secrets import Secrets
 
@@ -89,7 +91,7 @@ class Hooks:
             # Written for each call, so that even without a sandbox no earlier call has changed it.
             folder = Path(tempfile.mkdtemp(dir=self._folder))
             try:
-                hook.content.write(folder)
+                _runnable(hook.content).write(folder)
                 argv = [
                     "/bin/sh",
                     "-c",
@@ -133,6 +135,16 @@ class Hooks:
             scratch=self._folder / "s",
             environ={**agents.environ, "PATH": os.pathsep.join(path)},
         )
+
+
+def _runnable(content: Content) -> Content:
+    """To a shell, a CR is part of the line's last word: a pattern there would never match."""
+    files = dict(content.files)
+    for name, file in files.items():
+        data = file.data.removeprefix(codecs.BOM_UTF8)
+        if (name.endswith((".sh", ".bash")) or data.startswith(b"#!")) and b"\0" not in data:
+            files[name] = file._replace(data=data.replace(b"\r\n", b"\n"))
+    return Content(files)
 
 
 def _concerns(hook: Addon, effect: Effect) -> bool:

@@ -9,9 +9,11 @@ from pathlib import Path
 from verilane.contracts.addons import Plugin
 from verilane.contracts.errors import UsageError
 from verilane.host.claims import claimed_folder
+from verilane.host.places import config_dir
 from verilane.host.process import Completed
 from verilane.host.variables import PROXIES
 from verilane.policy.addons.content import Disk, GitTree, Place
+from verilane.policy.addons.front_matter import SKILL_FILE
 from verilane.policy.addons.plugins import addons_of, plugin_folder, store_plugin
 from verilane.policy.addons.trust import with_trust
 from verilane.workspace.git import Git, cause
@@ -45,6 +47,9 @@ def install_plugin(
     folder = plugin_folder(name or "-".join(last.lower().split()))
     with _fetched(source, ref) if remote else _local(shown) as (place, commit):
         found = addons_of(place, folder)
+        if not found and place.node(SKILL_FILE):
+            message = f"{shown} is one skill, and not a plugin. Put its folder in {config_dir() / 'skills'}."
+            raise UsageError("bad_plugin", message)
         ignored = [each for each in _FOR_OTHER_TOOLS if place.node(each)]
     if faults := [f"{each.kind} {each.path}: {each.problem}." for each in found if each.state == "broken"]:
         raise UsageError("bad_plugin", "\n".join([f"The plugin `{folder.name}` was not installed.", *faults]))

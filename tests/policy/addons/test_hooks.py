@@ -56,6 +56,7 @@ def hooks(backend, tmp_path):
         ("echo not tok-12345678 >&2; exit 2", "", "refused it: not [redacted"),
         ("""echo '{"decision": "deny", "reason": "No."}'""", "", "refused it: No"),
         ("""echo '{"decision": "allow", "command": "ls"}'""", "", "printed something that is not an answer"),
+        ("\ufeffgrep -qv make\r\ntest $? = 0 || exit 2\r\n", "", "refused it: no reason given"),
         ("echo ok", "", "printed something that is not an answer: ok"),
         ("echo oops >&2; exit 1", "", "failed with exit code 1: oops"),
         ("no-such-program", "", "failed with exit code 127"),

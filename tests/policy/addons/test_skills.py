@@ -196,3 +196,16 @@ def test_a_real_cli_finds_no_skill_or_setting_in_a_subfolder(name, make_repo, tm
     assert (ran.ending, ran.result["changed_files"]) == (("verified", "verified"), ["calc.py"]), ran.stderr
     assert ran.requests[-1].mentions("SEEN-HERE")
     assert not any(each.mentions("THEIR-WAY") for each in ran.requests)
+
+
+@pytest.mark.slow
+def test_a_misplaced_skill_is_listed_with_the_way_to_use_it(make_repo):
+    files = {"pkg/.claude/skills/a/SKILL.md": skill("a"), ".verilane/skills/b.md": skill("b")}
+    root = make_repo({**files, ".verilane/skills/README.md": ""}).root
+    loose, nested = survey(root)
+    assert (loose.state, loose.problem) == ("unused", "a skill is a folder that holds a SKILL.md")
+    assert (nested.state, review(root).digest) == ("unused", None)
+    assert "link to it from .verilane/skills" in nested.problem
+    (root / ".verilane/skills/a").symlink_to("../../pkg/.claude/skills/a")
+    grant_trust(root, review(root).digest)
+    assert {each.name: each.state for each in survey(root)} == {"a": "active", "b.md": "unused"}

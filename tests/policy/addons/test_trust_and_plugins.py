@@ -161,3 +161,9 @@ def test_a_name_is_never_a_path(tmp_path):
         install_plugin(str(tmp_path / "rules"), name="../skills")
     with pytest.raises(UsageError, match="No plugin is named"):
         remove_plugin("..")
+
+
+def test_a_lone_skill_is_told_where_it_goes(tmp_path):
+    write(tmp_path / "style", {"SKILL.md": skill("style")})
+    with pytest.raises(UsageError, match=r"is one skill, and not a plugin. Put its folder in .*/skills"):
+        install_plugin(str(tmp_path / "style"))
