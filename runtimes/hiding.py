@@ -26,14 +26,15 @@ def hidden_settings(
 ) -> Iterator[list[str]]:
     """Move `names` away, in every folder from the root down to `cwd`, and yield what was moved.
 
-    The folders `elsewhere` are cleared too, and the paths in `but` stay.
+    Those with a leading dot go from the folders `elsewhere` too. The paths in `but` stay.
     What the agent writes in their place stays, so that the audit sees it.
     """
     shelf = Path(tempfile.mkdtemp(prefix="hidden-", dir=shelf_in))
     moved: list[PurePosixPath] = []
     try:
-        for folder in dict.fromkeys([PurePosixPath(cwd), *PurePosixPath(cwd).parents, *elsewhere]):
-            for name in names:
+        above = [PurePosixPath(cwd), *PurePosixPath(cwd).parents]
+        for folder in dict.fromkeys([*above, *elsewhere]):
+            for name in names if folder in above else _dotted(names):
                 if str(folder / name) not in but and (found := _first_to_hide(tree, folder / name)):
                     _enter(tree / found.parent)
                     move(tree / found, shelf / str(len(moved)))
@@ -48,7 +49,7 @@ def hidden_settings(
 
 def folders_with(tree: Path, names: Sequence[str], skip: Collection[str]) -> list[PurePosixPath]:
     """Those that may hold one of `names`: a CLI looks beside the files that it works on. Blocking."""
-    starts = {name.partition("/")[0].lower() for name in names}
+    starts = {name.partition("/")[0].lower() for name in _dotted(names)}
     pending, found = [""], set[str]()
     while pending and starts:
         for entry in entries(tree / (folder := pending.pop())):
@@ -58,6 +59,11 @@ def folders_with(tree: Path, names: Sequence[str], skip: Collection[str]) -> lis
             if entry.is_dir(follow_symlinks=False) and path != ".git" and path not in skip:
                 pending.append(f"{path}/")
     return [PurePosixPath(folder) for folder in sorted(found)]
+
+
+def _dotted(names: Sequence[str]) -> list[str]:
+    """Away from where the CLI starts, a plain name such as `mcp.json` is likely the project's own file."""
+    return [name for name in names if name.startswith(".")]
 
 
 def _first_to_hide(tree: Path, path: PurePosixPath) -> PurePosixPath | None:

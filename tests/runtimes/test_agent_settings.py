@@ -114,8 +114,8 @@ def test_hidden_settings_come_back_around_what_the_agent_wrote(tmp_path):
 
 
 def test_settings_are_hidden_in_every_folder_but_the_users_environments(tmp_path):
-    tree, names = tmp_path / "tree", [".claude/skills", ".mcp.json"]
-    stay = dict.fromkeys([".claude/skills/a", "pkg/a.py", "node_modules/x/.mcp.json"], "")
+    tree, names = tmp_path / "tree", [".claude/skills", ".mcp.json", "mcp.json"]
+    stay = dict.fromkeys([".claude/skills/a", "pkg/mcp.json", "node_modules/x/.mcp.json"], "")
     gone = ["pkg/.claude/skills/a/.mcp.json", "a/b/.c/.mcp.json", "tracked/node_modules/.claude/skills/a"]
     write(tree, files := stay | dict.fromkeys(gone, "theirs"))
     write(tmp_path, {"outside/.mcp.json": "mine"})
