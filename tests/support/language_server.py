@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from pathlib import Path
+from urllib.parse import unquote
 
 MANNER = sys.argv[1]
 texts, held = {}, []
@@ -110,6 +111,7 @@ def main():
         method, params = message["method"], message.get("params", {})
         document = params.get("textDocument", {})
         if method == "initialize":
+            os.chdir(unquote(params["rootUri"].removeprefix("file://")))
             pulls = {"diagnosticProvider": {}} if MANNER in ("pull", "refuse") else {}
             if MANNER != "mute":
                 send(id=message["id"], result={"capabilities": pulls})
