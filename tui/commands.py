@@ -31,7 +31,7 @@ _KEYS = (
     ("Enter", "Send. While the agent works, it is passed on"),
     ("Ctrl+J, or \\ then Enter", "A new line"),
     ("Up", "An earlier message"),
-    ("Esc, Ctrl+C", "Cancel the turn. The work is kept"),
+    ("Esc, Ctrl+C", "Cancel the turn. With none, Ctrl+C empties the box"),
     ("Ctrl+G", "Go to a request: y once, r for this run, n deny"),
     ("PgUp, PgDn, the wheel", "Scroll"),
     ("Tab", "To the rows and back: Up, Down, Enter opens one"),

@@ -8,6 +8,13 @@ from textual.widgets import TextArea
 from verilane.display.text import plain
 from verilane.tui.commands import completions
 
+_EDITS = {
+    key: each.action
+    for each in Binding.make_bindings(TextArea.BINDINGS)
+    for key in each.key.split(",")
+    if each.action.startswith(("delete_", "cursor_")) and "page" not in each.action
+}
+
 
 def typed(text: str) -> str:
     """Terminals paste line ends as CR, and what was copied from a log may hold escapes."""
@@ -40,19 +47,31 @@ class Composer(TextArea):
         self.text = "\n\n".join(filter(None, [typed(text), self.text]))
         self.move_cursor(self.document.end)
 
-    def _on_key(self, event: events.Key) -> None:  # type: ignore[override]
-        """A binding would overtake the letters that came in one burst with it, and send half a message."""
+    def put_aside(self) -> None:
+        """Empty the box. Up brings the text back."""
+        self._remember(self.text)
+        self.clear()
+
+    def _remember(self, text: str) -> None:
+        self._sent = [*(each for each in self._sent if each != text), text]
+
+    async def _on_key(self, event: events.Key) -> None:
+        """A binding would lose its place among the letters that came in one burst with it."""
         if event.key in ("enter", "ctrl+j", "shift+enter", "alt+enter"):
             event.stop()
             event.prevent_default()
             (self.action_submit if event.key == "enter" else self.action_new_line)()
+        elif action := _EDITS.get(event.key):
+            event.stop()
+            event.prevent_default()
+            await self.run_action(action)
 
     def action_submit(self) -> None:
         row, column = self.cursor_location
         if self.document[row][:column].endswith("\\"):
             self.replace("\n", (row, column - 1), (row, column), maintain_selection_offset=False)
         elif text := self.text.strip("\n").rstrip():
-            self._sent = [*(each for each in self._sent if each != text), text]
+            self._remember(text)
             if self._clears:
                 self.clear()
             self.post_message(self.Submitted(text))

@@ -117,7 +117,11 @@ class Conversation(Frame[None]):
                 f"{session.runtime} is chosen, and starts once there is a check to judge its work.", ""
             )
             session.say("Type /check COMMAND, or let /setup save one in verilane.yaml.", "")
-        elif error.code in ("no_runtime", "no_checks"):
+            if self.composer.text:
+                session.say("Ctrl+C empties the box, and Up brings your message back.")
+        elif error.code == "no_runtime":
+            session.say("/setup helps with this, and /runtime NAME[:MODEL] stands for -r.")
+        elif error.code == "no_checks":
             session.say("/setup helps with this.")
 
     def _occupy(self, work: Callable[[], Awaitable[object]] | None = None) -> None:
@@ -186,6 +190,8 @@ class Conversation(Frame[None]):
             self.composer.move_cursor(self.composer.cursor_location)
         elif self.occupied:
             self.session.cancel()
+        elif self.composer.text:
+            self.composer.put_aside()
         elif self._warned:
             self.app.exit()
         else:
@@ -244,7 +250,7 @@ class Conversation(Frame[None]):
             try:
                 await self.session.switch(chosen)
             except VerilaneError as error:
-                if error.code != "no_checks":
+                if error.code != "no_checks" and not self.composer.text:
                     self.composer.give_back(f"/runtime {chosen}")
                 raise
             self.session.say(f"{self.session.runtime} goes on from here, in the same workspace.")

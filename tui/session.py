@@ -87,21 +87,20 @@ class Session:
         """If the other conversation does not open, the next message opens this one again."""
 
         async def reopen() -> None:
+            flags, model = self.options, self._model
             rung = self._chat.rung if self._chat else None
             self._chat, back = None, Path(self.last.run_dir) if self.last else None
             await self.engine.held.aclose()
             self._resume = resume
-            if resume is None and rung and "," not in (self.options.runtime or ""):
-                # It may be a resumed run's, which no flag and no file names.
-                self.options, self._model = (
-                    self.options.model_copy(update={"runtime": rung.runtime}),
-                    rung.model,
-                )
+            if resume is None and rung and not flags.runtime:  # It may be a resumed run's.
+                self.options, self._model = flags.model_copy(update={"runtime": rung.runtime}), rung.model
             try:
                 await self._opened()
             except Exception:
                 self._resume = back
                 raise
+            finally:
+                self.options, self._model = flags, model
 
         await self._do("Opening the workspace", reopen)
         self.applied = False

@@ -230,9 +230,14 @@ async def test_without_a_check_the_runtime_is_named_and_so_is_what_is_missing(ma
         await user.idle()
         assert "native:scripted/other.json  needs a check" in user.screen.split("\n")[0]
         assert "/check COMMAND" in user.screen and user.app.main.composer.text == ""
+        await user.says("Fix add")
+        await user.sees("Ctrl+C empties the box")
+        await user.press("ctrl+c")
         await user.says(f"/check {CHECK}")
         await user.sees("judges each turn")
-        await user.says("Fix add")
+        await user.press("up", "up")
+        assert user.app.main.composer.text == "Fix add"
+        await user.press("enter")
         await user.sees("native:scripted/other.json  verified")
 
 

@@ -155,7 +155,8 @@ def test_the_manuals_example_opens_the_app(terminal, make_repo, tmp_path):
     (config_dir() / "config.yaml").write_text(f"runtime: {script(tmp_path, FIX, DONE)}\n")
     terminal.start(make_repo(PROJECT), *shlex.split(line, comments=True)[1:])
     terminal.sees("Say what you want")
-    terminal.keys("Fix add", "C-j", "It subtracts", "Enter")  # In one burst, as over a slow link.
+    # In one burst, as over a slow link.
+    terminal.keys("oops", "C-u", "Fix adx", "BSpace", "d", "C-j", "subtracts", "Home", "It ", "End", "Enter")
     assert re.search(r"> Fix add *\n.*It subtracts", terminal.sees("F3 to review and apply"))
     terminal.sees("Ctrl+Q quit")
     terminal.keys("C-q")

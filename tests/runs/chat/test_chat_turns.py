@@ -13,7 +13,7 @@ from support.command import CALC, CHECK, FIXED, verilane
 from support.judging import codes, ending
 from support.model_calls import MODELS
 from support.model_server import ModelServer, Reply
-from verilane.contracts.approvals import Permission
+from verilane.contracts.approvals import Argument, Permission
 from verilane.contracts.errors import UsageError
 from verilane.host.places import config_dir
 from verilane.policy.cli_questions import CliQuestions
@@ -254,6 +254,8 @@ async def test_nobody_is_asked_about_a_command_that_redaction_would_hide(repo, t
     for summary, is_asked in ((line, False), ("touch shown", True)):
         decision = of_a_cli.decide(Permission(tool="Bash", summary=summary))
         assert (decision.allowed, decision.open) == (False, is_asked)
+        given = [Argument(name="script", value=summary)]
+        assert of_a_cli.decide(Permission(tool="mcp__ci__run", arguments=given)).open == is_asked
 
 
 async def test_a_later_sitting_follows_what_the_user_has_since_put_in_their_config(repo, tmp_path):
