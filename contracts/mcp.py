@@ -10,6 +10,8 @@ from verilane.contracts.base import Strict
 
 TOOL_PREFIX = "mcp__"
 WORKSPACE = "{workspace}"
+VARIABLE = re.compile(r"\{env:([A-Za-z_][A-Za-z0-9_]*)\}")
+"""In an argument, in `env` or in the URL, it stands for one of the user's variables."""
 
 _LOCAL_ONLY = {"env", "pass_env", "network", "workspace", "read", "write", "sandbox"}
 _REMOTE_ONLY = {"headers", "header_env", "token_env", "oauth"}
@@ -20,6 +22,19 @@ def _server_name(name: str) -> str:
     if len(name) > 24 or not re.fullmatch(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*", name):
         raise ValueError("a server's name is at most 24 letters and digits, with single - or _ between them")
     return name
+
+
+def check_endpoint(url: str) -> None:
+    """The error quotes nothing of it."""
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ValueError("it must be an http:// or https:// address")
+    if "@" in parts.netloc:
+        raise ValueError("it must not hold a password. Use `token_env` or `header_env`")
 
 
 ServerName = Annotated[str, AfterValidator(_server_name)]
@@ -79,6 +94,8 @@ class McpServer(Strict):
     def _not_from_the_repository(cls, command: list[str] | None) -> list[str] | None:
         if command and (not command[0] or ("/" in command[0] and not command[0].startswith(("/", "~/")))):
             raise ValueError("the program must be a name on PATH or an absolute path")
+        if command and VARIABLE.search(command[0]):
+            raise ValueError("the program cannot come from a variable")
         if command and (WORKSPACE in command[0] or any(f"{WORKSPACE}/" in word for word in command)):
             raise ValueError(f"{WORKSPACE} cannot lead to a program or a file: the agent writes those")
         return command
@@ -86,12 +103,8 @@ class McpServer(Strict):
     @field_validator("url")
     @classmethod
     def _is_an_endpoint(cls, url: str | None) -> str | None:
-        if url is not None:
-            parts = urlsplit(url)
-            if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-                raise ValueError("it must be an http:// or https:// address")
-            if "@" in parts.netloc:
-                raise ValueError("it must not hold a password. Use `token_env` or `header_env`")
+        if url is not None and not VARIABLE.match(url):
+            check_endpoint(VARIABLE.sub("1", url))
         return url
 
     @model_validator(mode="after")

@@ -79,7 +79,7 @@ class Process:
         limits: Limits | None = None,
     ) -> None:
         request = _request(command, limits)
-        self._exceeded = ""
+        self._exceeded, self._limits = "", limits
         self._most_output = limits.output if limits else math.inf
         self._control, theirs = socket.socketpair()
         with theirs:
@@ -127,6 +127,20 @@ class Process:
     def stderr(self) -> bytes:
         with self._stderr_lock:
             return bytes(self._stderr)
+
+    @property
+    def ended(self) -> bool:
+        return self._over
+
+    @property
+    def overrun(self) -> Overrun | None:
+        """The limit at which it was stopped, once it has ended."""
+        return self._overrun(flooded=self._stderr.seen > self._most_output)
+
+    def _overrun(self, *, flooded: bool) -> Overrun | None:
+        if name := self._exceeded or "output" * flooded:
+            return Overrun.model_validate({"resource": name, "allowed": getattr(self._limits, name)})
+        return None
 
     async def send(self, data: bytes) -> None:
         """Write to the command's input. A closed pipe is not an error."""
@@ -281,9 +295,7 @@ async def run(
         if exit_code is None:
             await process._stop()
             await collect()
-    overrun = None
-    if name := process._exceeded or "output" * flooded():
-        overrun = Overrun.model_validate({"resource": name, "allowed": getattr(limits, name)})
+    overrun = process._overrun(flooded=flooded())
     return Completed(
         exit_code=None if overrun else exit_code,
         overrun=overrun,

@@ -50,6 +50,11 @@ def limits_for(settings: Settings, folders: Sequence[Path]) -> Limits:
     )
 
 
+def chosen_limits(settings: Settings) -> tuple[int | None, ...]:
+    """All that `limits_for` takes from the settings."""
+    return settings.memory_limit, settings.process_limit, settings.output_limit, settings.disk_limit
+
+
 def lacked_room(limits: Limits, output: str) -> bool:
     """Whether a command says that the disk was full, and that is credible. Tests also feign this error."""
     if "no space left on device" not in output.lower():

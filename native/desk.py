@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from verilane.contracts.approvals import Approver
 from verilane.contracts.config import Settings, Step
@@ -14,12 +14,15 @@ from verilane.contracts.messages import Model
 from verilane.contracts.roles import Role
 from verilane.contracts.verification import Execution
 from verilane.host.clock import Clock
+from verilane.host.residents import Residents
 from verilane.host.sandbox import Sandbox
 from verilane.policy.secrets import Secrets
 
 if TYPE_CHECKING:
     from verilane.policy.addons.addon import Addon
     from verilane.policy.addons.hooks import Hooks
+
+Change = Literal["created", "changed", "deleted"]
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,10 @@ class Desk:
     """Set at a subagent's desk, which can only read."""
     clock: Clock = field(default_factory=Clock)
     """It stands while `ask` waits for a person."""
+    residents: Residents | None = None
+    """Where servers stay for the next turn in this copy. Its owner ends them."""
+    moved: Mapping[str, Change] = field(default_factory=dict)
+    """What became of the copy's files since they were last at work."""
 
 
 @dataclass(frozen=True)

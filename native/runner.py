@@ -8,6 +8,7 @@ from verilane.contracts.config import Settings
 from verilane.contracts.events import AgentMessage, AgentNotice, AgentStarted, AgentThought, ContextCompacted
 from verilane.contracts.messages import Model, ModelError
 from verilane.contracts.verdicts import Failure
+from verilane.host.residents import at_work
 from verilane.native import compaction, guards, prompt
 from verilane.native.conversation import Answered, Begun, Ended, Ending, Resumed, Told
 from verilane.native.desk import Allowance, Desk
@@ -34,9 +35,10 @@ async def run_native(
     journal = Journal(desk.journal, desk.secrets, desk.last_event)
     if turn not in journal.conversation.outcomes:
         journal.refuse_if_unsafe(desk.settings)
-        scene = Scene(desk, model, allowance, journal)
-        async with open_extensions(scene) as extensions:
-            await _Loop(scene, [*extensions, *own], streams=streams).take_turn(prompt, turn)
+        async with at_work(desk.residents) as residents:
+            scene = Scene(desk, model, allowance, journal, residents)
+            async with open_extensions(scene) as extensions:
+                await _Loop(scene, [*extensions, *own], streams=streams).take_turn(prompt, turn)
     return journal.conversation.outcomes[turn]
 
 

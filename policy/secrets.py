@@ -99,6 +99,10 @@ class Secrets:
                 ):
                     self._values.append(shape)
 
+    def adopt(self, other: "Secrets") -> None:
+        """Some were handed out by an earlier run, to a server that is still there."""
+        self._values += [shape for shape in other._values if shape not in self._values]
+
     def find(self, text: str) -> Iterator[Secret]:
         if len(text) < _SHORTEST_VALUE:
             return

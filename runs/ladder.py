@@ -70,11 +70,14 @@ class Ladder:
             rung = self._task.rungs[index]
             kind = NativeLane if rung.runtime == NATIVE else CliLane
             lane = kind(self._run, self._job, self._task.text, rung, index, self._seat)
-            while self._standing.rung == index:
-                following, self._interrupted = self._next(await self._attempt(lane)), None
-                if following is None:
-                    return
-                self._save(following)
+            try:
+                while self._standing.rung == index:
+                    following, self._interrupted = self._next(await self._attempt(lane)), None
+                    if following is None:
+                        return
+                    self._save(following)
+            finally:
+                await lane.leave()
             await lane.close()
 
     async def _attempt(self, lane: Lane) -> Attempt:

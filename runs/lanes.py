@@ -15,10 +15,10 @@ from verilane.contracts.errors import VerilaneError
 from verilane.contracts.events import AgentStarted, Event, ModelAnswered
 from verilane.contracts.findings import Finding, Severity
 from verilane.contracts.matrix import Runtime
-from verilane.contracts.request import Rung
+from verilane.contracts.request import NATIVE, Rung
 from verilane.contracts.session import Standing
 from verilane.contracts.verification import Execution
-from verilane.native.desk import Allowance, Desk
+from verilane.native.desk import Allowance, Change, Desk
 from verilane.policy.cli_rules import CliRules
 from verilane.policy.conversing import follow_up, with_account
 from verilane.policy.instructions import read_guides
@@ -32,7 +32,7 @@ from verilane.runs.seat import Seat
 from verilane.verify.bench import Bench, new_bench
 from verilane.verify.job import Job
 from verilane.workspace.capture import capture
-from verilane.workspace.store import Candidate
+from verilane.workspace.store import Candidate, changed_paths
 
 
 class Lane(ABC):
@@ -70,17 +70,26 @@ class Lane(ABC):
         run = self.run
         run.outcome = interrupted or Outcome()
         changed: list[str] = []
+        if self.rung.runtime != NATIVE:  # A CLI gets its orders through such folders.
+            await self._copy.residents.dismiss(lambda each: each.shares_folders)
         try:
             async with self._watch() as changed:
                 run.outcome = await self._turn(standing, allowance, interrupted)
         finally:
             run.report(self._settings_finding(path) for path in changed)
             self._keep_work()
+            self._copy.residents.tree = run.candidate.tree
         run.report(self._notes(run.outcome))
+
+    async def leave(self) -> None:
+        """End the copy's servers, unless a conversation goes on in it."""
+        if self.bench and not (self._seat and self._seat.bench is self.bench):
+            await self.bench.residents.dismiss()
 
     async def close(self) -> None:
         if self._seat:
             self._seat.bench = None
+        await self.leave()
         if self.bench and not self.run.site.keep:
             await self.bench.remove()
 
@@ -185,6 +194,8 @@ class NativeLane(Lane):
             secrets=job.secrets,
             emit=self._observe,
             servers=(load_user_config().mcp_servers or {}) if self._personal.mcp_servers else {},
+            residents=self._copy.residents,
+            moved=self._moved(),
             run_check=self._run_check,
             patch=self._patch,
             journal=journal_folder(self.run.bundle.path, self.index),
@@ -205,6 +216,16 @@ class NativeLane(Lane):
                 own,
                 streams=self.run.caller.deltas,
             )
+
+    def _moved(self) -> dict[str, Change]:
+        if (earlier := self._copy.residents.tree) in (None, self.run.candidate.tree):
+            return {}
+        assert earlier
+        old, new = self.job.store.files(earlier), self.job.store.files(self.run.candidate.tree)
+        return {
+            path: "deleted" if path not in new else "changed" if path in old else "created"
+            for path in changed_paths(old, new)
+        }
 
     def _patch(self) -> bytes:
         """A refused capture has no patch, and must not pass for a copy that is unchanged."""

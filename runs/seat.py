@@ -48,6 +48,10 @@ class Seat:
         if bench:
             await bench.remove()
 
+    async def end_servers(self) -> None:
+        if self.bench:
+            await self.bench.residents.dismiss()
+
     def take_steered(self) -> list[str]:
         taken, self.steered = self.steered, []
         return taken

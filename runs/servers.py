@@ -7,12 +7,13 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from verilane.contracts.config import Options, ProjectConfig
+from verilane.contracts.config import Options, ProjectConfig, Settings
 from verilane.contracts.errors import UsageError, VerilaneError
 from verilane.contracts.mcp import McpServer
 from verilane.contracts.mcp_report import ServerList, ServerReport, ServerTool
 from verilane.host.backends import select_backend
 from verilane.host.places import config_dir
+from verilane.host.residents import at_work
 from verilane.host.sandbox import Project
 from verilane.native.extensions.mcp import require_sdk
 from verilane.native.extensions.mcp.ground import Ground, ServerError
@@ -41,7 +42,7 @@ async def list_servers(names: Sequence[str], caller: Caller) -> ServerList:
         require_sdk()
         from verilane.native.extensions.mcp.tools import offers
 
-        permissions = Permissions(merge_settings(Options(), ProjectConfig(), user, "."))
+        permissions = Permissions(_settings())
         said: list[str] = []
         async with _started(wanted, caller, project, said.append) as links:
             for link in links:
@@ -76,7 +77,7 @@ async def fetch_prompt(name: str, prompt: str, arguments: Mapping[str, str], cal
             result = await get_prompt(link, {"name": prompt, "arguments": dict(arguments)})
         except ServerError as error:
             raise VerilaneError("server_failed", str(error)) from None
-        return link.ground.secrets.redact(result.text)
+        return link.ground.redact(result.text)
 
 
 async def log_in(name: str, show: Callable[[str], Awaitable[None]], seconds: float) -> None:
@@ -86,11 +87,14 @@ async def log_in(name: str, show: Callable[[str], Awaitable[None]], seconds: flo
         raise UsageError("bad_usage", f"The MCP server `{name}` has no login: it gets {how}.")
     require_sdk()
     from verilane.native.extensions.mcp import oauth
+    from verilane.native.extensions.mcp.remote import addressed
 
+    ground = Ground(os.environ, Secrets(), lambda text: None, Path(), _settings())
     try:
-        await oauth.log_in(name, server, show, seconds)
+        await oauth.log_in(name, addressed(server, ground), ground, show, seconds)
     except ServerError as error:
-        raise VerilaneError("login_failed", f"The MCP server `{name}` {str(error).rstrip('.')}.") from None
+        said = ground.redact(str(error)).rstrip(".")
+        raise VerilaneError("login_failed", f"The MCP server `{name}` {said}.") from None
 
 
 async def log_out(name: str) -> bool:
@@ -119,6 +123,10 @@ def _configured(name: str) -> McpServer:
     return servers[name]
 
 
+def _settings() -> Settings:
+    return merge_settings(Options(), ProjectConfig(), load_user_config(), ".")
+
+
 def _project(caller: Caller) -> Project | None:
     try:
         source = open_source(caller.directory)
@@ -131,11 +139,11 @@ def _project(caller: Caller) -> Project | None:
 async def _started(
     servers: Mapping[str, McpServer], caller: Caller, project: Project | None, notify: Callable[[str], None]
 ) -> AsyncIterator[list["Link"]]:
-    from verilane.native.extensions.mcp.link import open_links
+    from verilane.native.extensions.mcp.link import start_links
 
     confined = any(server.command and server.sandbox for server in servers.values())
     backend = await select_backend(load_user_config().sandbox or "auto") if confined else None
     with tempfile.TemporaryDirectory(prefix="verilane-servers-", ignore_cleanup_errors=True) as scratch:
-        ground = Ground(caller.environ, Secrets(), notify, Path(scratch), project, backend)
-        async with open_links(servers, ground) as links:
-            yield links
+        ground = Ground(caller.environ, Secrets(), notify, Path(scratch), _settings(), project, backend)
+        async with at_work(None) as residents:
+            yield await start_links(servers, ground, residents)

@@ -19,6 +19,7 @@ from verilane.contracts.verification import Execution
 from verilane.host import process
 from verilane.host.files import remove_tree
 from verilane.host.overlays import on_host
+from verilane.host.residents import Residents
 from verilane.host.resources import lacked_room
 from verilane.host.sandbox import Access, Sandbox, open_sandbox
 from verilane.verify.compilers.lending import lend_build_caches
@@ -56,7 +57,7 @@ class Observation:
 class Bench:
     def __init__(self, job: Job, stage: Stage, tree: str, sandbox: Sandbox, copy: Copy) -> None:
         self.job, self.stage, self.tree, self.sandbox, self.carried = job, stage, tree, sandbox, copy.carried
-        self.copy = copy
+        self.copy, self.residents = copy, Residents()
         self.provenance = Provenance({}, ())
         self.rewritten_by_setup: list[str] = []
         self._rig: Rig | None = None
@@ -128,6 +129,7 @@ class Bench:
         await self.secure()
 
     async def remove(self) -> None:
+        await self.residents.dismiss()
         self.sandbox.give_back()
         with anyio.CancelScope(shield=True):
             await anyio.to_thread.run_sync(self.copy.close)

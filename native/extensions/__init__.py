@@ -20,4 +20,6 @@ _OPENERS: list[Callable[[Scene], AbstractAsyncContextManager[Extension]]] = [
 @asynccontextmanager
 async def open_extensions(scene: Scene) -> AsyncIterator[list[Extension]]:
     async with AsyncExitStack() as stack:
-        yield [await stack.enter_async_context(opener(scene)) for opener in _OPENERS]
+        extensions = [await stack.enter_async_context(opener(scene)) for opener in _OPENERS]
+        await scene.residents.dismiss(lambda each: not each.wanted)
+        yield extensions

@@ -1,10 +1,11 @@
 """What can be added to the loop: tools, parts of the prompt, a veto, and news for the model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from verilane.contracts.approvals import Permission
 from verilane.contracts.messages import Model
+from verilane.host.residents import Residents
 from verilane.native.desk import Allowance, Desk
 from verilane.native.journal import Journal
 from verilane.native.tools.base import Result, Tool
@@ -18,6 +19,8 @@ class Scene:
     model: Model
     allowance: Allowance
     journal: Journal
+    residents: Residents = field(default_factory=Residents)
+    """The servers of earlier turns. Those that are entered here are ended when their time comes."""
 
 
 class Extension:

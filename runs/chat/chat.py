@@ -87,6 +87,7 @@ async def open_chat(
         try:
             yield chat
         finally:
+            await seat.end_servers()
             if not site.keep:
                 await seat.drop_copy()
 
@@ -248,6 +249,8 @@ class Chat:
         try:
             return await run.conduct(work, notes)
         finally:
+            if not run.result or (self._stop and self._stop.cancel_called):
+                await self._seat.end_servers()
             self._end(run)
 
     def _request(self, task: Task, settings: Settings, context: Sequence[Attachment]) -> Request:

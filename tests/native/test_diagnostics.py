@@ -198,6 +198,12 @@ class TestContainment:
         await heard(office, write("BAD\n", "notes.txt"), then(write("ok\n")), then(call("list_files")))
         assert alive == [False, True] and not running()
 
+    async def test_it_has_the_limits_of_a_check(self, office):
+        configure(toy=toy("greedy"))
+        office.afresh(memory_limit=200_000_000)
+        assert await heard(office, write("BAD\n")) == [{}]
+        assert "`toy` used more than 200 MB of memory, and was stopped" in complaints(office)[0]
+
     async def test_never_without_a_sandbox(self, make_repo):
         configure(toy=toy("pull"))
         async with office_on(make_repo(CALC), await select_backend("none")) as office:

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 MANNER = sys.argv[1]
-texts, held = {}, []
+texts, held, heard = {}, [], []
 
 
 def write(data):
@@ -37,6 +37,8 @@ def problem(message, line=0, severity=1):
 
 def problems(text):
     found = [problem(line, number) for number, line in enumerate(text.split("\n")) if "BAD" in line]
+    if "COUNT" in text:
+        found.append(problem(f"heard {heard}"))
     return [*found, problem("only a hint", severity=4)]
 
 
@@ -88,6 +90,9 @@ def changed(uri, version):
         publish(uri, attempts(uri), version=version)
     elif MANNER == "crash":
         sys.exit("thread 'main' panicked")
+    elif MANNER == "greedy":
+        held.append(b"x" * 400_000_000)
+        time.sleep(600)
     elif MANNER == "hang":
         time.sleep(600)
     elif MANNER == "shape":
@@ -115,6 +120,8 @@ def main():
             pulls = {"diagnosticProvider": {}} if MANNER in ("pull", "refuse") else {}
             if MANNER != "mute":
                 send(id=message["id"], result={"capabilities": pulls})
+        elif method == "workspace/didChangeWatchedFiles":
+            heard.extend(f"{each['uri'].rpartition('/')[2]} {each['type']}" for each in params["changes"])
         elif method in ("textDocument/didOpen", "textDocument/didChange"):
             texts[document["uri"]] = params.get("contentChanges", [document])[0]["text"]
             changed(document["uri"], document["version"])

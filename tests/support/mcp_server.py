@@ -130,6 +130,11 @@ def add_troublesome_tools(app, old):
     def header(name: str, ctx: Context):
         return f"{name} is {ctx.headers.get(name)}"
 
+    @app.tool()
+    def address(ctx: Context):
+        request = ctx.request_context.request
+        return f"{request.url} has {dict(request.query_params)}"
+
 
 def paged(endless=False):
     names = ["a.b", "a_b", "a b", "x" * 90, "x" * 91, "größe", "read_resource", "a_b", "last"]

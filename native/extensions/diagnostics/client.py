@@ -5,16 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import unquote
 
 import anyio
 
 from verilane.contracts.language_servers import LanguageServer
+from verilane.native.desk import Change
 from verilane.native.extensions.diagnostics.findings import Problem, read_problems
 from verilane.native.extensions.diagnostics.wire import BrokenError, Json, Wire
-
-Change = Literal["created", "changed", "deleted"]
 
 _CHANGE_TYPES = {"created": 1, "changed": 2, "deleted": 3}
 _ASK_AGAIN = (-32800, -32801, -32802)  # Cancelled, content modified, cancelled by the server.

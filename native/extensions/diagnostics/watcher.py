@@ -1,16 +1,16 @@
 """Before each step of the model: which files changed, by whatever tool, and what the servers make of them."""
 
 import os
-from collections.abc import Mapping
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import anyio
 
 from verilane.contracts.errors import VerilaneError
 from verilane.contracts.events import AgentNotice
 from verilane.contracts.language_servers import LanguageServer
+from verilane.native.desk import Change
 from verilane.native.extensions.base import Extension, Scene
-from verilane.native.extensions.diagnostics.client import Change
 from verilane.native.extensions.diagnostics.findings import HEADING, one_line, report
 from verilane.native.extensions.diagnostics.server import Server
 from verilane.native.tools.document import Document
@@ -21,13 +21,24 @@ from verilane.workspace.patch_parser import FileDiff, parse
 _MAX_FILE_BYTES = 1_000_000
 
 
+async def take_up(scene: Scene, configs: Mapping[str, LanguageServer]) -> list[Server]:
+    """Those of the last turn where they still fit, and otherwise new ones."""
+    servers = scene.residents.of(Server)
+    for name, config in configs.items():
+        if not ((old := servers.get(name)) and old.take_up(config, scene.desk)):
+            if old:
+                await old.aclose()
+            servers[name] = Server(name, config, scene.desk)
+    return [servers[name] for name in configs]
+
+
 class Diagnostics(Extension):
-    def __init__(self, scene: Scene, configs: Mapping[str, LanguageServer], stack: AsyncExitStack) -> None:
+    def __init__(self, scene: Scene, servers: Sequence[Server]) -> None:
         self._desk, self._journal = scene.desk, scene.journal
         self._kit = Kit(scene.desk, 0, lambda path: None)
-        self._servers = [Server(name, config, scene.desk) for name, config in configs.items()]
-        for server in self._servers:
-            stack.push_async_callback(server.aclose)
+        self._servers = servers
+        for server in servers:
+            server.missed({path: how for path, how in scene.desk.moved.items() if self._kit.readable(path)})
         conversation = scene.journal.conversation
         # A turn that was interrupted may not have heard about its last edit, so all its files count.
         self._interrupted = conversation.turn is not None and conversation.turn not in conversation.outcomes
@@ -53,6 +64,12 @@ class Diagnostics(Extension):
             text = f"{name}: {count or 'no'} finding{'s' * (count != 1)} in {shown}."
             self._desk.emit(AgentNotice(text=text))
         return "\n".join([HEADING, *blocks.values()]) if blocks else ""
+
+    def leave(self) -> None:
+        """A turn may end with an edit."""
+        changes = self._changes()
+        for server in self._servers:
+            server.missed(changes)
 
     def _changes(self) -> dict[str, Change]:
         """By the journal's checkpoints, so an edit that was undone within one call is none."""

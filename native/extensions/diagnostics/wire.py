@@ -26,6 +26,10 @@ class Wire:
         self._process, self._buffer = process, bytearray()
         self._bytes = self._messages = 0
 
+    @property
+    def ended(self) -> bool:
+        return self._process.ended
+
     def renew(self) -> None:
         """Start counting what the server sends afresh."""
         self._bytes = self._messages = 0
@@ -91,6 +95,8 @@ class Wire:
 
     async def _ending(self) -> str:
         code = await self._process.wait()
+        if overrun := self._process.overrun:
+            return f"{overrun.what}, and was stopped. {overrun.remedy}"
         said = self._process.stderr.decode("utf-8", "replace").strip().rpartition("\n")[2]
         what = "could not be started" if code in (126, 127) else f"exited with code {code}"
         return f"{what}: {said}" if said else what

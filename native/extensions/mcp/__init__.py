@@ -31,7 +31,7 @@ async def open_mcp(scene: Scene) -> AsyncIterator[Extension]:
         else:
             from verilane.native.extensions.mcp.extension import open_servers
 
-            async with open_servers(servers, desk, scene.allowance.seconds) as extension:
+            async with open_servers(servers, scene) as extension:
                 yield extension
             return
     yield Extension()

@@ -1,11 +1,15 @@
 """What a connection is given, and what its transport may tell it."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from verilane.contracts.config import Settings
+from verilane.contracts.mcp import VARIABLE
 from verilane.host.backends import Backend
 from verilane.host.sandbox import Project
+from verilane.native.extensions.mcp.veil import Veil
 from verilane.policy.secrets import Secrets
 
 MAX_BYTES = 16_000_000
@@ -16,17 +20,43 @@ class ServerError(Exception):
     """What went wrong, in words that follow "The MCP server NAME"."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ground:
+    """Each server has its own. `secrets` and `notify` are those of the run that it now works for."""
+
     environ: Mapping[str, str]
     secrets: Secrets
     """It learns each credential that a server is given."""
     notify: Callable[[str], None]
     scratch: Path
     """A folder of ours that no sandbox sees."""
+    settings: Settings
     project: Project | None = None
     backend: Backend | None = None
     copy: Path | None = None
+    veil: Veil = field(default_factory=Veil, init=False)
+
+    def learn(self, credentials: Iterable[tuple[str, str]]) -> None:
+        self.secrets.add(credentials)
+
+    def cover(self, text: str) -> str:
+        """For a tool's result, in which the loop masks the run's secrets."""
+        return self.veil.cover(text, self.secrets)
+
+    def redact(self, text: str) -> str:
+        return self.secrets.redact(self.cover(text))
+
+    def expand(self, text: str, spell: Callable[[str], str] = str) -> str:
+        """With each `{env:NAME}` filled in, and its value hidden from then on."""
+
+        def value_of(match: re.Match[str]) -> str:
+            value = self.variable(match[1]).strip("\r\n")
+            self.learn([(match[1], value)])
+            self.veil.hide(value)
+            self.veil.hide_parts(value)
+            return spell(value)
+
+        return VARIABLE.sub(value_of, text)
 
     def variable(self, name: str) -> str:
         if name not in self.environ:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from verilane.contracts.mcp import WORKSPACE, McpServer
 from verilane.host.backends import Policy
-from verilane.host.overlays import real_path
+from verilane.host.overlays import on_host, real_path
 from verilane.host.process import Command
+from verilane.host.residents import holds_onlookers
 from verilane.host.toolchains import Home, find_toolchains, follow_programs, secrets_inside
 from verilane.native.extensions.mcp.ground import Ground, ServerError
 
@@ -37,13 +38,31 @@ def seen_at(tree: Path, server: McpServer, ground: Ground) -> Path:
     return _MOUNT_POINT if server.sandbox and ground.backend and ground.backend.mounts else real_path(tree)
 
 
+def writable(server: McpServer, ground: Ground) -> list[Path]:
+    user = Home(ground.environ)
+    return [Path(os.path.realpath(_expanded(place, user))) for place in server.write]
+
+
+def spares_the_copy(server: McpServer, ground: Ground) -> bool:
+    """Whether nothing that we start for it can change the agent's copy, or the judge's beside it."""
+    if server.url:
+        return True
+    if not (server.sandbox and ground.backend and ground.copy and holds_onlookers(ground.backend)):
+        return False
+    copy = Path(os.path.realpath(on_host(ground.copy)))
+    return not any(
+        copy.is_relative_to(each) or each.is_relative_to(copy) for each in writable(server, ground)
+    )
+
+
 def command_for(server: McpServer, ground: Ground, folder: Path) -> Command:
     """`folder` is empty, and becomes the server's home and working folder. Blocking."""
     assert server.command
     user, repository = Home(ground.environ), _Repository(ground)
     entries = map(Path, filter(os.path.isabs, ground.environ.get("PATH", os.defpath).split(os.pathsep)))
     search = os.pathsep.join(map(str, repository.without(entries)))
-    first, *arguments = [_expanded(word, user) for word in server.command]
+    first, *arguments = [ground.expand(_expanded(word, user)) for word in server.command]
+    ground.veil.hide_arguments([first, *arguments])
     if not (found := shutil.which(first, path=search)):
         where = "is not an executable file" if "/" in first else "is not on PATH, outside the repository"
         raise ServerError(f"cannot start: `{first}` {where}")
@@ -62,14 +81,16 @@ def command_for(server: McpServer, ground: Ground, folder: Path) -> Command:
     tree = ground.copy if server.workspace and ground.copy else empty
     toolchains = find_toolchains(ground.environ)
     passed = {name: ground.variable(name) for name in server.pass_env}
-    ground.secrets.add([*passed.items(), *server.env.items()])
+    fixed = {name: ground.expand(text) for name, text in server.env.items()}
+    ground.learn([*passed.items(), *fixed.items()])
+    for name, value in passed.items():
+        ground.veil.hide_setting(name, value)
+    ground.veil.hide_arguments([first, *(f"{name}={text}" for name, text in fixed.items())])
 
     root = str(seen_at(tree, server, ground))
     env = {"PATH": search, "HOME": str(home if server.sandbox else user.path), "TMPDIR": str(tmp)}
     env |= (
-        dict(toolchains.env)
-        | passed
-        | {name: text.replace(WORKSPACE, root) for name, text in server.env.items()}
+        dict(toolchains.env) | passed | {name: text.replace(WORKSPACE, root) for name, text in fixed.items()}
     )
     # It stands in an empty folder, since `python -m` and `npx` look for code where they stand.
     command = Command([found, *(word.replace(WORKSPACE, root) for word in arguments)], home, env)

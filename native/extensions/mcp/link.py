@@ -1,13 +1,14 @@
 """The connection to one server. It lives in a task of its own, so that its failure ends nothing else."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, suppress
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import anyio
 import httpx2
 import mcp_types as types
-from anyio.abc import TaskGroup
 from mcp import Client
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.client.subscriptions import PromptsListChanged, ResourcesListChanged, ToolsListChanged
@@ -17,12 +18,15 @@ from pydantic import ValidationError
 from verilane import __version__
 from verilane.contracts.errors import first_error
 from verilane.contracts.mcp import McpServer
+from verilane.host.residents import Residents
+from verilane.host.resources import chosen_limits
 from verilane.native.extensions.mcp.ground import Ground, ServerError, Wire
+from verilane.native.extensions.mcp.launch import spares_the_copy
 from verilane.native.extensions.mcp.oauth import explain
 from verilane.native.extensions.mcp.remote import http_transport
 from verilane.native.extensions.mcp.stdio import stdio_transport
 
-_MAX_PAGES, _MAX_ITEMS = 100, 2000
+_MAX_PAGES, _MAX_ITEMS, _MAX_UNSAID = 100, 2000, 10
 _CHANGES = {
     "tools": (types.ToolListChangedNotification, ToolsListChanged),
     "resources": (types.ResourceListChangedNotification, ResourcesListChanged),
@@ -32,8 +36,14 @@ _T = TypeVar("_T")
 
 
 class Link:
-    def __init__(self, name: str, server: McpServer, ground: Ground, group: TaskGroup) -> None:
-        self.name, self.server, self.ground, self._group = name, server, ground, group
+    shares_folders = False
+
+    def __init__(self, name: str, server: McpServer, ground: Ground) -> None:
+        self.name, self.server, self.ground = name, server, replace(ground)
+        self.wanted, self.kept = True, False
+        """Whether it was there for an earlier turn."""
+        self._task: asyncio.Task[None] | None = None
+        self._unsaid: list[str] = []
         self.tools: list[types.Tool] = []
         self.capabilities = types.ServerCapabilities()
         self.instructions, self.protocol_version = "", ""
@@ -53,7 +63,8 @@ class Link:
         # Shielded, so that a cancelled call can still tell the server. `close` ends it.
         self._life, self._over, self.fault = anyio.CancelScope(shield=True), anyio.Event(), None
         self._wire.reset()
-        self._group.start_soon(self._live, ready := anyio.Event())
+        # In no task group: each turn of a conversation may run in another task, and this outlasts them.
+        self._task = asyncio.create_task(self._live(ready := anyio.Event()))
         with anyio.move_on_after(seconds) as waiting:
             self._waiting.add(waiting)
             await ready.wait()
@@ -61,6 +72,34 @@ class Link:
         if not ready.is_set():
             self._fail(f"did not start within {seconds:g} s (`start_timeout`)")
         await self.list_tools()
+
+    @property
+    def may_stay(self) -> bool:
+        return not self.fault and spares_the_copy(self.server, self.ground)
+
+    def rest(self) -> None:
+        """Between turns there is no run to tell."""
+        self.ground.notify = self._remember
+
+    async def take_up(self, server: McpServer, ground: Ground) -> bool:
+        """Work for another turn, if it still answers and would be started in the same way."""
+        ground.secrets.adopt(self.ground.secrets)
+        self.ground.secrets, self.ground.notify = ground.secrets, ground.notify
+        while self._unsaid:
+            ground.notify(self._unsaid.pop(0))
+        old, new = (chosen_limits(each.settings) for each in (self.ground, ground))
+        if same := (self.server, old) == (server, new):
+            await self.list_tools()
+        self.wanted = self.kept = same and not self.fault
+        return self.kept
+
+    def _remember(self, text: str) -> None:
+        self._unsaid = [*self._unsaid[-_MAX_UNSAID:], text]
+
+    async def aclose(self) -> None:
+        self.close()
+        with anyio.CancelScope(shield=True):
+            await self._over.wait()
 
     def close(self) -> None:
         self.fault = self.fault or self._sentence("was closed")
@@ -174,7 +213,7 @@ class Link:
         self.close()
 
     def _sentence(self, words: str) -> str:
-        said = " ".join(self.ground.secrets.redact(words[:100_000]).split())[:700]
+        said = " ".join(self.ground.redact(words[:100_000]).split())[:700]
         return f"The MCP server `{self.name}` {said.rstrip('.')}."
 
     def _explain(self, error: BaseException) -> str:
@@ -202,25 +241,21 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-@asynccontextmanager
-async def open_links(
-    servers: Mapping[str, McpServer], ground: Ground, seconds: float = float("inf")
-) -> AsyncIterator[list[Link]]:
-    """All start at once. Leaving the block returns when every server's process is dead."""
-    raised: BaseException | None = None
+async def start_links(
+    servers: Mapping[str, McpServer], ground: Ground, residents: Residents, seconds: float = float("inf")
+) -> list[Link]:
+    """Those of `residents` that still fit, and the others started, all at once."""
+    links = residents.of(Link)
+
+    async def bring(name: str, server: McpServer) -> None:
+        if old := links.get(name):
+            if await old.take_up(server, ground):
+                return
+            await old.aclose()  # It may hold a lock or a port that the next one needs.
+        links[name] = Link(name, server, ground)
+        await links[name].start(min(server.start_timeout, seconds))
+
     async with anyio.create_task_group() as group:
-        links = [Link(name, server, ground, group) for name, server in servers.items()]
-        try:
-            async with anyio.create_task_group() as starting:
-                for link in links:
-                    starting.start_soon(link.start, min(link.server.start_timeout, seconds))
-            yield links
-        except anyio.get_cancelled_exc_class():
-            raise
-        except BaseException as error:  # The task group would wrap it.
-            raised = error
-        finally:
-            for link in links:
-                link.close()
-    if raised:
-        raise raised
+        for name, server in servers.items():
+            group.start_soon(bring, name, server)
+    return [links[name] for name in servers]

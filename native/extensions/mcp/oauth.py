@@ -1,7 +1,7 @@
 """OAuth with PKCE, by the SDK. Tokens are kept as provider keys are, each tied to its server's URL."""
 
 import ipaddress
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -23,9 +23,10 @@ from mcp.client.oauth import (
 )
 
 from verilane.contracts.mcp import McpServer, OAuthSettings
-from verilane.native.extensions.mcp.ground import ServerError
+from verilane.native.extensions.mcp.ground import Ground, ServerError
 from verilane.native.providers import keys
-from verilane.policy.secrets import Secrets
+
+_Learn = Callable[[Iterable[tuple[str, str]]], None]
 
 
 def account(name: str) -> str:
@@ -47,8 +48,8 @@ def http_client(url: str, **settings: Any) -> httpx2.AsyncClient:
 class _Store:
     """Only the tokens, with their client, outlast the process. The rest belongs to one login."""
 
-    def __init__(self, name: str, url: str, secrets: Secrets) -> None:
-        self._place, self._secrets, self._passing = (account(name), url), secrets, InMemoryOAuthStore()
+    def __init__(self, name: str, url: str, learn: _Learn) -> None:
+        self._place, self._tell, self._passing = (account(name), url), learn, InMemoryOAuthStore()
 
     async def get(self, key: StoreKey, /) -> str | None:
         if key.kind != "tokens":
@@ -70,11 +71,11 @@ class _Store:
                     tokens.refresh_token,
                     tokens.client and tokens.client.client_secret,
                 )
-                self._secrets.add(("an MCP token", each) for each in found if isinstance(each, str))
+                self._tell(("an MCP token", each) for each in found if isinstance(each, str))
         return value
 
 
-def stored_login(name: str, server: McpServer, secrets: Secrets) -> UserAuth:
+def stored_login(name: str, server: McpServer, learn: _Learn) -> UserAuth:
     """It sends and refreshes what is stored. It has no handler, so it never waits for a person."""
     url, oauth = server.url, server.oauth or OAuthSettings()
     assert url
@@ -94,7 +95,7 @@ def stored_login(name: str, server: McpServer, secrets: Secrets) -> UserAuth:
         raise ServerError(f"has unusable `oauth` settings: {error}") from None
     app = OAuthApp(
         "Verilane",
-        store=_Store(name, url, secrets),
+        store=_Store(name, url, learn),
         server_settings={url: settings},
         http_client_factory=partial(http_client, url),
     )
@@ -102,25 +103,24 @@ def stored_login(name: str, server: McpServer, secrets: Secrets) -> UserAuth:
 
 
 async def log_in(
-    name: str, server: McpServer, show: Callable[[str], Awaitable[None]], seconds: float
+    name: str, server: McpServer, ground: Ground, show: Callable[[str], Awaitable[None]], seconds: float
 ) -> None:
     """`show` gets the address to open. The answer comes back to a port on loopback."""
-    secrets = Secrets()
     try:
-        await authorize_in_browser(stored_login(name, server, secrets), open_url=show, timeout=seconds)
+        await authorize_in_browser(stored_login(name, server, ground.learn), open_url=show, timeout=seconds)
     except PreRegistrationRequiredError as error:
         raise ServerError(
             f"does not register clients by itself. Register one at {error.issuer}, and set `client_id`, "
             "`issuer` and `callback_port` under `oauth`"
         ) from None
     except OAuthError as error:
-        raise ServerError(f"did not log you in: {secrets.redact(explain(error))[:500]}") from None
+        raise ServerError(f"did not log you in: {ground.redact(explain(error))[:500]}") from None
 
 
 async def revoke(name: str, server: McpServer) -> None:
     """Tell the issuer, if it listens. The tokens are forgotten either way."""
     with suppress(OAuthError, ServerError):
-        await stored_login(name, server, Secrets()).delete_tokens(revoke=True)
+        await stored_login(name, server, lambda found: None).delete_tokens(revoke=True)
 
 
 def explain(error: OAuthError) -> str:

@@ -3,13 +3,15 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
+from urllib.parse import quote
 
 import httpx2
 from mcp.client.oauth import BearerAuth
 from mcp.client.streamable_http import streamable_http_client
 
-from verilane.contracts.mcp import McpServer
+from verilane.contracts.mcp import McpServer, check_endpoint
 from verilane.native.extensions.mcp.ground import MAX_BYTES, Ground, ServerError, Wire
 from verilane.native.extensions.mcp.oauth import http_client, is_loopback, stored_login
 
@@ -28,8 +30,24 @@ class _Metered(httpx2.AsyncByteStream):
         await self._stream.aclose()
 
 
+def addressed(server: McpServer, ground: Ground) -> McpServer:
+    """With the variables in its URL filled in."""
+    assert server.url
+    place, mark, query = server.url.partition("?")
+    url = ground.expand(place) + mark + ground.expand(query, partial(quote, safe=""))
+    ground.veil.hide_parts(url)
+    try:
+        check_endpoint(url)
+    except ValueError as error:
+        raise ServerError(f"has an unusable `url` once its variables are filled in: {error}") from None
+    if url != server.url and not (url.startswith("https:") or is_loopback(url)):
+        raise ServerError("is not sent your variables over plain HTTP. Use https://")
+    return server.model_copy(update={"url": url})
+
+
 @asynccontextmanager
 async def http_transport(name: str, server: McpServer, ground: Ground, wire: Wire) -> AsyncIterator[Any]:
+    server = addressed(server, ground)
     url = server.url
     assert url
 
@@ -38,7 +56,9 @@ async def http_transport(name: str, server: McpServer, ground: Ground, wire: Wir
             raise ServerError(f"is not sent {variable} over plain HTTP. Use https://")
         if not re.fullmatch(r"[ -~]+", value := ground.variable(variable).strip()):
             raise ServerError(f"needs {variable}, which is empty or cannot be sent as a header")
-        ground.secrets.add((f"the token {variable}", part) for part in {value, value.split()[-1]})
+        for part in (value, value.split()[-1]):
+            ground.learn([(f"the token {variable}", part)])
+            ground.veil.hide(part)
         return value
 
     async def watch(response: httpx2.Response) -> None:
@@ -53,13 +73,13 @@ async def http_transport(name: str, server: McpServer, ground: Ground, wire: Wir
     for header, value in server.headers.items():
         # Redaction goes by the label, and these two names do not tell that they hold a secret.
         label = f"the token {header}" if header.lower().endswith(("authorization", "cookie")) else header
-        ground.secrets.add((label, part) for part in (value, value.split()[-1]))
+        ground.learn((label, part) for part in (value, value.split()[-1]))
     headers = server.headers | {header: secret(variable) for header, variable in server.header_env.items()}
     auth: httpx2.Auth | None = None
     if server.token_env:
         auth = BearerAuth(secret(server.token_env))
     elif "authorization" not in map(str.lower, headers):
-        auth = stored_login(name, server, ground.secrets)
+        auth = stored_login(name, server, ground.learn)
     async with (
         http_client(
             url,

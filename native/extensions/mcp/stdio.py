@@ -13,8 +13,9 @@ from mcp_types import jsonrpc_message_adapter
 from verilane.contracts.mcp import McpServer
 from verilane.host.files import remove_tree
 from verilane.host.process import Process, spawn
+from verilane.host.resources import limits_for
 from verilane.native.extensions.mcp.ground import Ground, Wire
-from verilane.native.extensions.mcp.launch import command_for
+from verilane.native.extensions.mcp.launch import command_for, writable
 
 _MAX_JUNK_LINES = 1000
 _GRACE = 2
@@ -31,7 +32,8 @@ async def stdio_transport(
         to_session, incoming = anyio.create_memory_object_stream[_Incoming]()
         outgoing, from_session = anyio.create_memory_object_stream[SessionMessage]()
         with to_session, incoming, outgoing, from_session:
-            async with spawn(command) as process, anyio.create_task_group() as group:
+            limits = limits_for(ground.settings, [folder, *writable(server, ground)])
+            async with spawn(command, limits) as process, anyio.create_task_group() as group:
                 group.start_soon(_read, process, to_session, ground, wire)
                 group.start_soon(_write, process, from_session)
                 try:
@@ -61,7 +63,7 @@ async def _read(
         except ValueError:
             junk += 1
             if junk == 1:
-                said = ground.secrets.redact(line[:10_000].decode(errors="replace").strip())[:200]
+                said = ground.redact(line[:10_000].decode(errors="replace").strip())[:200]
                 wire.warn(f"prints lines that are not MCP, which are skipped: {said}")
             elif junk > _MAX_JUNK_LINES:
                 wire.fail(f"printed over {_MAX_JUNK_LINES:,} lines that are not MCP, and was stopped")
@@ -72,7 +74,10 @@ async def _read(
     ending = "closed its output"
     with anyio.move_on_after(_GRACE):
         ending = f"exited with code {await process.wait()}"
-    said = ground.secrets.redact(process.stderr[-20_000:].decode(errors="replace")).strip()[-400:]
+    if overrun := process.overrun:
+        wire.fail(f"{overrun.what}, and was stopped. {overrun.remedy}")
+        return
+    said = ground.redact(process.stderr[-20_000:].decode(errors="replace")).strip()[-400:]
     wire.fail(f"{ending}. Its last words: {said}" if said else ending)
 
 

@@ -91,7 +91,7 @@ def offers(link: Link) -> list[Offer]:
 
 
 def _offers(link: Link) -> Iterator[Offer]:
-    server, redact = link.server, link.ground.secrets.redact
+    server, redact = link.server, link.ground.redact
 
     def cleaned(value: Any) -> Any:
         if isinstance(value, dict):
@@ -107,7 +107,8 @@ def _offers(link: Link) -> Iterator[Offer]:
             plain, properties = parameters(cleaned(schema))
             spec = ToolSpec(name=shown, description=redact(words)[:_MAX_DESCRIPTION], parameters=plain)
             effect: Effect = "read" if reads and server.trust_read_only else "execute"
-            yield Offer(spec, f"{TOOL_PREFIX}{link.name}__{name}", effect, properties, partial(call, link))
+            own_name = f"{TOOL_PREFIX}{link.name}__{name}"
+            yield Offer(spec, own_name, effect, properties, partial(_covered, call, link))
 
     for name, (kind, words, schema, call) in _OURS.items():
         if getattr(link.capabilities, kind):
@@ -118,6 +119,11 @@ def _offers(link: Link) -> Iterator[Offer]:
         words = tool.description or tool.title or f"A tool of the server {link.name}."
         shown = tool_name(link.name, tool.name, _OURS)
         yield from offer(tool.name, shown, words, tool.input_schema, reads, partial(_call, tool.name))
+
+
+async def _covered(call: Callable[..., Awaitable[Result]], link: Link, arguments: Json) -> Result:
+    result = await call(link, arguments)
+    return Result(link.ground.cover(result.text), ok=result.ok)
 
 
 async def _call(name: str, link: Link, arguments: Json) -> Result:

@@ -125,3 +125,22 @@ async def test_no_server_runs_bare_by_accident(make_repo):
     async with office_of(make_repo(CALC), await select_backend("none"), s=stdio()) as office:
         await office.run(Scripted("Done."))
     assert "was not started, since there is no sandbox" in notices(office)[0]
+
+
+@pytest.mark.parametrize("sandbox", [True, False])
+async def test_a_server_has_the_limits_of_a_check(make_repo, sandbox):
+    lines = {
+        "memory": (
+            f"{sys.executable} -c 'x = b\"x\" * 300_000_000; import time; time.sleep(99)'",
+            "200 MB of memory",
+        ),
+        "process": ("for n in $(seq 40); do sleep 99 & done; wait", "20 processes at once"),
+        "disk": ("head -c 200000000 /dev/zero > big; sleep 99", "5 MB of files"),
+    }
+    servers = {name: {"command": ["sh", "-c", line], "sandbox": sandbox} for name, (line, _) in lines.items()}
+    async with office_of(make_repo(CALC), **servers) as office:
+        office.afresh(memory_limit=200_000_000, process_limit=20, disk_limit=5_000_000)
+        await office.run(Scripted("Done."))
+    said = {text.split("`")[1]: text for text in notices(office)}
+    for name, (_, words) in lines.items():
+        assert f"{words}, and was stopped. If it needs that much, raise --{name}-limit." in said[name]
