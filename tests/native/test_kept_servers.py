@@ -115,7 +115,6 @@ async def test_what_could_write_to_the_copy_is_dead_before_each_capture(repo, tm
 
 async def test_a_server_that_may_write_above_the_copy_does_not_stay(repo, tmp_path, mark, monkeypatch):
     (above := tmp_path / "above").mkdir()
-    monkeypatch.setenv("TMPDIR", str(above))
     monkeypatch.setattr("tempfile.tempdir", str(above))
     allow(s=stdio(mark, write=[str(above)]))
     async with talking(repo, scripted(tmp_path, count(), DONE)) as chat:
