@@ -89,6 +89,22 @@ class McpServer(Strict):
     timeout: _Seconds = 120
     start_timeout: _Seconds = 30
 
+    @model_validator(mode="before")
+    @classmethod
+    def _not_in_another_clients_form(cls, given: object) -> object:
+        if isinstance(given, dict) and ("args" in given or isinstance(given.get("command"), str)):
+            raise ValueError(
+                "`command` is one list of the program and its arguments, as in [node, ~/server.js]"
+            )
+        return given
+
+    @field_validator("headers")
+    @classmethod
+    def _are_fixed(cls, headers: dict[str, str]) -> dict[str, str]:
+        if any(map(VARIABLE.search, headers.values())):
+            raise ValueError("these are sent as they stand. For a variable, use `token_env` or `header_env`")
+        return headers
+
     @field_validator("command")
     @classmethod
     def _not_from_the_repository(cls, command: list[str] | None) -> list[str] | None:

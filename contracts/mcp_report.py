@@ -20,6 +20,8 @@ class ServerReport(Record):
     state: Literal["ready", "failed", "disabled"]
     protocol_version: Text | None = None
     tools: list[ServerTool] = []
+    prompts: list[Text] = []
+    """Each as `name(argument, optional?): description`."""
     messages: list[Text] = []
 
 

@@ -5,7 +5,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -196,9 +196,11 @@ def _explain(
 
 
 def _settings_at(model: Any, place: Sequence[str | int]) -> list[str]:
-    """The keys of the model at the top of the file, or in a list within it."""
+    """The keys of the model at the top of the file, or in a list or a map within it."""
     for part in place:
-        if isinstance(part, int):
+        if maps := [each for each in (model, *get_args(model)) if get_origin(each) is dict]:
+            model = get_args(maps[0])[1]
+        elif isinstance(part, int):
             model = next(iter(get_args(model)), None)
         else:
             model = getattr(getattr(model, "model_fields", {}).get(part), "annotation", None)

@@ -57,6 +57,7 @@ async def list_servers(names: Sequence[str], caller: Caller) -> ServerList:
                     for rule in [offer.judge(permissions)]
                 ]
                 found = {
+                    "prompts": await _prompts(link),
                     "state": "failed" if link.fault else "ready",
                     "protocol_version": link.protocol_version or None,
                     "tools": tools,
@@ -65,6 +66,18 @@ async def list_servers(names: Sequence[str], caller: Caller) -> ServerList:
                 reports[link.name] = reports[link.name].model_copy(update=found)
     ignored = [name for name in _REPOSITORY_FILES if project and os.path.lexists(project.source / name)]
     return ServerList(servers=list(reports.values()), ignored=ignored)
+
+
+async def _prompts(link: "Link") -> list[str]:
+    from verilane.native.extensions.mcp.tools import prompt_lines
+
+    if link.capabilities.prompts and not link.fault:
+        try:
+            return list(map(link.ground.redact, await prompt_lines(link, link.server.start_timeout)))
+        except ServerError as error:
+            if not link.fault:  # A fault has been told already.
+                link.ground.notify(str(error))
+    return []
 
 
 async def fetch_prompt(name: str, prompt: str, arguments: Mapping[str, str], caller: Caller) -> str:

@@ -113,6 +113,8 @@ def _show(found: "ServerList") -> None:
         for tool in server.tools:
             words = (" ".join(tool.description.split())[:60], "dim")
             screen.line(f"  {tool.name:{width}}  {tool.effect:7}  {tool.approval:9}  ", words)
+        for line in server.prompts:
+            screen.line(f"  prompt {line[:100]}")
     if not found.servers:
         screen.line("No MCP servers. Add one under `mcp_servers` in your config.yaml.")
     for name in found.ignored:

@@ -87,6 +87,10 @@ def offers(link: Link) -> list[Offer]:
             link.warn(f"has a tool whose schema is too large to offer: {each.spec.name}")
         elif found.setdefault(each.spec.name, each) is not each:
             link.warn(f"has two tools called {each.spec.name}. Only the first is offered")
+    own = [*_OURS, *(tool.name for tool in link.tools)]
+    for glob in () if link.fault else link.server.tools or ():
+        if not any(fnmatchcase(name, glob) for name in own):
+            link.warn(f"has no tool that matches `{glob}`. It has: {', '.join(own[len(_OURS) :]) or 'none'}")
     return list(found.values())
 
 
@@ -152,9 +156,12 @@ async def _read_resource(link: Link, arguments: Json) -> Result:
     return Result(results.resource_text(await link.ask(lambda client: client.read_resource(uri))))
 
 
+async def prompt_lines(link: Link, seconds: float | None = None) -> list[str]:
+    return list(map(results.prompt_line, await link.pages("list_prompts", "prompts", seconds)))
+
+
 async def _list_prompts(link: Link, arguments: Json) -> Result:
-    found = await link.pages("list_prompts", "prompts")
-    return Result("\n".join(map(results.prompt_line, found)) or "No prompts.")
+    return Result("\n".join(await prompt_lines(link)) or "No prompts.")
 
 
 async def get_prompt(link: Link, arguments: Json) -> Result:

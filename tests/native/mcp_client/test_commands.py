@@ -8,7 +8,9 @@ import pytest
 
 from support.command import CALC, CHECK, FIXED, environment, verilane
 from support.manual import examples
-from support.servers import configure
+from support.servers import configure, stdio
+from verilane.contracts.errors import UsageError
+from verilane.policy.settings import load_user_config
 
 pytestmark = pytest.mark.slow
 
@@ -47,6 +49,7 @@ def test_the_manuals_example(make_repo, home, model, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     rows = [line.split() for line in done.stdout.splitlines()]
     assert ["mcp__tickets__lookup", "execute", "allowed", "Read", "a", "ticket."] in rows
+    assert ["prompt", "fix(number)"] in rows
     assert ".mcp.json is ignored" in done.stdout and not (tmp_path / "started").exists()
     result = verilane("show", "--json", cwd=repo.root).json
     assert (result["verdict"], result["changed_files"]) == ("verified", ["calc.py"])
@@ -83,3 +86,29 @@ def test_list_outside_a_repository_and_bad_usage(tmp_path):
     for arguments, words in ((["list", "x"], "It has: loud, off."), (["login", "loud"], "has no login")):
         done = verilane("servers", *arguments, cwd=tmp_path)
         assert done.code == 2 and words in done.err
+
+
+@pytest.mark.parametrize(
+    ("server", "advice"),
+    [
+        ({"command": "node server.js"}, "one list of the program and its arguments"),
+        ({"command": ["node"], "args": ["x"]}, "one list of the program and its arguments"),
+        ({"command": ["node"], "netwrok": True}, "Did you mean `network`"),
+        ({"command": ["{env:PROGRAM}"]}, "cannot come from a variable"),
+        ({"url": "https://h/mcp", "headers": {"X-Key": "{env:KEY}"}}, "use `token_env` or `header_env`"),
+    ],
+)
+def test_a_likely_mistake_gets_advice(server, advice):
+    configure({"mcp_servers": {"s": server}})
+    with pytest.raises(UsageError, match=advice):
+        load_user_config()
+
+
+def test_the_manuals_variables_are_valid_settings():
+    configure(examples("mcp", "yaml")[1])
+    assert load_user_config().mcp_servers["db"].command == ["db-server", "{env:DATABASE_URL}"]
+
+
+def test_a_glob_that_matches_no_tool_is_named(tmp_path):
+    configure({"mcp_servers": {"s": stdio(tools=["add", "ad"])}})
+    assert "has no tool that matches `ad`. It has: add, " in verilane("servers", "list", cwd=tmp_path).out
