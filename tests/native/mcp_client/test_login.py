@@ -111,3 +111,17 @@ async def test_a_client_that_was_registered_by_hand(url):
     order(url)
     await log_in("s", browse, 120)
     assert order(url)["log"] == ["code"]
+
+
+async def test_a_login_to_a_url_with_a_variable_shows_none_of_it(url, monkeypatch, tmp_path):
+    monkeypatch.setenv("TEAM", "quince-orchard")
+    configure({"mcp_servers": {"s": {"url": url + "?team={env:TEAM}"}}})
+    shown = []
+
+    async def show(address):
+        shown.append(address)
+        await browse(address)
+
+    await log_in("s", show, 120)
+    listed = verilane("servers", "list", cwd=tmp_path, env={"TEAM": "quince-orchard"})
+    assert listed.code == 0 and "quince" not in shown[0] + listed.out
