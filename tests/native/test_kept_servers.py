@@ -11,6 +11,7 @@ import pytest
 
 from support.chats import DONE, FIX, command, journal, of_type, scripted, talking, write
 from support.command import CALC, CHECK, FIXED, verilane
+from support.fake_cli import install_fake_codex
 from support.servers import configure, stdio
 from verilane.host.residents import holds_onlookers
 
@@ -176,3 +177,16 @@ async def test_ty_sees_the_users_edit_between_turns(make_repo, tmp_path):
         assert "use.py" not in news(await chat.send("One."))
         (repo.root / "lib.py").write_text("length: int = 1\n")
         assert "has no member `size`" in news(await chat.send("I have renamed it."))
+
+
+async def test_a_clis_turn_ends_only_the_servers_that_share_its_folders(repo, tmp_path, mark):
+    allow({"toy": toy(f"{mark}-toy")}, s=stdio(mark))
+    folder = install_fake_codex(tmp_path / "bin", "true").parent
+    native = scripted(tmp_path, FIX, DONE)
+    async with talking(repo, native, env={"PATH": f"{folder}:{os.environ['PATH']}"}) as chat:
+        await chat.send("Fix.")
+        assert (before := running(mark)) and running(f"{mark}-toy")
+        await chat.switch("codex")
+        assert (await chat.send("Look.")).verdict == "verified"
+        assert running(mark) == before and not running(f"{mark}-toy")
+    assert not running(mark)
