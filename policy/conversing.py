@@ -60,8 +60,13 @@ def all_requests(text: str, turn: ChatTurn | None) -> str:
     return "\n\n".join([*(each.asked for each in (turn.before if turn else ())), text])
 
 
+def attachment_share(count: int) -> int:
+    """How many characters each of so many attachments may have."""
+    return min(_ATTACHMENT_CHARS, _ATTACHED_CHARS // max(count, 1))
+
+
 def attached(texts: Sequence[tuple[str, str]]) -> list[str]:
-    share = min(_ATTACHMENT_CHARS, _ATTACHED_CHARS // max(len(texts), 1))
+    share = attachment_share(len(texts))
     return [f"# Attached by the user: {name[:200]}\n{cut(text, share)}" for name, text in texts]
 
 

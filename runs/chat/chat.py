@@ -241,7 +241,7 @@ class Chat:
         request = self._request(task, settings, context)
         run = Run(self._site, files.base, request, caller, credentials=self._keys)
         standing, start = self._begin(run), files.work
-        notes += self._reports(run)
+        notes += [*self._reports(run), *_cut_short(context)]
 
         async def work(job: Job) -> None:
             await Ladder(run, job, task, Pickup(standing, start), seat=self._seat).climb()
@@ -330,6 +330,13 @@ class Chat:
     @property
     def _secrets(self) -> Secrets:
         return Secrets([*self._caller.environ.items(), *self._keys.items()])
+
+
+def _cut_short(context: Sequence[Attachment]) -> Iterator[Finding]:
+    share = conversing.attachment_share(len(context))
+    if long := [each.name for each in context if len(each.text) > share]:
+        message = f"The agent got only the start and the end of {some(long)}: {share:,} characters of each."
+        yield Finding(code="attachment_cut", severity=Severity.NOTE, message=message)
 
 
 def _differ(one: Settings, other: Settings, names: Sequence[str]) -> bool:

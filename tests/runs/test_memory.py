@@ -172,6 +172,12 @@ class TestTheFile:
         assert add_note("dates are parsed in utc", HERE).duplicate
         assert add_note("more", HERE).note.id == 4
 
+    def test_the_second_format_opens(self):
+        memory_file().parent.mkdir(parents=True)
+        shutil.copy(Path(__file__).parent / "stored/memory-v2.db", memory_file())
+        assert texts(recall(HERE, "parsing")) == ["Dates are parsed in UTC", "Write in British English"]
+        assert add_note("dates are parsed in utc", HERE).duplicate
+
     def spoil(self, change):
         add_note("one", None)
         with closing(sqlite3.connect(memory_file(), isolation_level=None)) as database:

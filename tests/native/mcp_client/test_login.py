@@ -10,6 +10,7 @@ import pytest
 
 from support.command import CALC, VERILANE, environment, verilane
 from support.desks import call
+from support.manual import examples
 from support.servers import configure, notices, office_of, serving
 from verilane.native.providers import keys
 from verilane.runs.servers import log_in
@@ -43,8 +44,8 @@ async def browse(address):
         await browser.get(address)
 
 
-def login_command():
-    command = [*VERILANE, "servers", "login", "s", "--no-browser"]
+def login_command(words=("servers", "login", "s")):
+    command = [*VERILANE, *words, "--no-browser"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=environment(), text=True, **pipes) as login:
         address = re.search(r"http://127\.0\.0\.1:\S+", login.stderr.readline())[0]
@@ -75,6 +76,14 @@ async def test_login_use_refresh_and_logout(make_repo, url, tmp_path):
         assert "revoke" in order(url)["log"] and "renewal-" not in keys.key_file().read_text()
         await office.use(call("list_files"))
         assert notices(office) == [NEEDS_LOGIN]
+
+
+def test_the_manuals_login(url, tmp_path):
+    configure(examples("mcp", "yaml")[2].replace("https://tracker.example/mcp", url))
+    login, logout = (line.split()[1:] for line in examples("mcp", "sh")[1].splitlines())
+    assert login_command(login) == ("Logged in to tracker.\n", 0)
+    assert verilane(*logout, cwd=tmp_path).out == "Logged out of tracker.\n"
+    assert order(url)["log"][:3] == ["register", "code", "revoke"]
 
 
 def test_a_verifier_that_does_not_fit_is_refused(url):

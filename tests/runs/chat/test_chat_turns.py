@@ -18,6 +18,7 @@ from verilane.contracts.errors import UsageError
 from verilane.host.places import config_dir
 from verilane.policy.cli_questions import CliQuestions
 from verilane.policy.cli_rules import CliRules
+from verilane.runs.chat import Attachment
 
 pytestmark = [pytest.mark.real, pytest.mark.anyio]
 
@@ -287,3 +288,11 @@ def test_a_slow_answer_costs_no_time_and_a_slow_command_does(limit, repo, tmp_pa
 
     slow = []
     assert anyio.run(main) == [VERIFIED, ("error", "timeout")]
+
+
+async def test_the_user_hears_which_attachment_was_cut(repo, tmp_path):
+    files = [Attachment("whole.txt", "w" * 100_000), Attachment("long.txt", "l" * 100_001)]
+    async with talking(repo, scripted(tmp_path, DONE)) as chat:
+        result = await chat.send("Read these.", context=files)
+    [note] = [each.message for each in result.findings if each.code == "attachment_cut"]
+    assert note == "The agent got only the start and the end of long.txt: 100,000 characters of each."
