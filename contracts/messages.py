@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Any, Literal, Protocol
 
+from pydantic import Field
+
 from verilane.contracts.agent import Usage
 from verilane.contracts.base import Record, Text
 from verilane.contracts.verdicts import Failure
@@ -13,6 +15,41 @@ class ToolSpec(Record):
     description: str
     parameters: dict[str, Any]
     """A JSON Schema of an object."""
+    strict: bool = Field(default=False, exclude_if=lambda strict: not strict)
+    """The provider must hold the arguments to the schema."""
+
+
+class JsonFormat(Record):
+    """The answer's text must be JSON."""
+
+    json_schema: dict[str, Any] | None = None
+    """Null for any object."""
+    name: str = ""
+    description: str = ""
+    strict: bool = False
+
+
+class Controls(Record):
+    """What a caller asks of one answer. A field at its default leaves the choice to the provider."""
+
+    max_output_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    seed: int | None = None
+    stop: list[str] = []
+    tool_choice: Literal["auto", "none", "required"] = "auto"
+    tool: str | None = None
+    """With `required`: the one tool to call."""
+    parallel_calls: bool = True
+    format: JsonFormat | None = None
+    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    verbosity: Literal["low", "high"] | None = None
+    user: str | None = None
+    """Whom the request is for, where a provider tells one key's users apart."""
+    cache_key: str | None = None
+    """For a provider that routes to its prompt cache by a key."""
 
 
 class ToolCall(Record):

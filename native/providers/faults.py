@@ -23,10 +23,11 @@ class CallError(Exception):
         status: int | None = None,
         body: str = "",
         wait: float | None = None,
+        timed_out: bool = False,
     ) -> None:
         super().__init__(message)
         self.failure, self.message, self.transient = failure, message, transient
-        self.status, self.body, self.wait = status, body, wait
+        self.status, self.body, self.wait, self.timed_out = status, body, wait, timed_out
 
     @property
     def resets_at(self) -> datetime | None:
@@ -35,8 +36,8 @@ class CallError(Exception):
         return datetime.now(UTC) + timedelta(seconds=self.wait)
 
 
-def passing(message: str) -> CallError:
-    return CallError(Failure.PROVIDER_ERROR, message, transient=True)
+def passing(message: str, *, timed_out: bool = False) -> CallError:
+    return CallError(Failure.PROVIDER_ERROR, message, transient=True, timed_out=timed_out)
 
 
 def _any(*patterns: str) -> re.Pattern[str]:

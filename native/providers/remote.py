@@ -6,10 +6,11 @@ import re
 from functools import cached_property
 from typing import Any
 
-from verilane.contracts.messages import Message, ModelTurn, Replay, ToolCall, ToolSpec
+from verilane.contracts.messages import Controls, Message, ModelTurn, Replay, ToolCall, ToolSpec
 from verilane.contracts.verdicts import Failure
 from verilane.native.providers import history
 from verilane.native.providers.faults import CallError, passing, stated_window
+from verilane.native.providers.pieces import mended, take_back
 from verilane.native.providers.prices import listed_window, priced
 from verilane.native.providers.transport import Connection
 from verilane.native.providers.windows import served_window
@@ -41,21 +42,30 @@ class RemoteModel:
         return listed_window(self._endpoint, self._model)
 
     async def attempt(self, system: str, messages: list[Message], tools: list[ToolSpec]) -> ModelTurn:
-        while True:
-            request = self._request(system, messages, tools)
-            body = {k: v for k, v in self._wire.body(request).items() if k not in self._refused_fields}
-            try:
-                answer = await self._exchange(body)
-                break
-            except CallError as error:
-                if not self._adapt(error, request, body):
-                    raise self._explained(error) from None
+        turn = await self.answer(system, messages, tools, Controls())
         if not self._asked_for_window:
             self._asked_for_window = True
             self._window = await served_window(self._connection, self._model) or self._window
-        return self._turn(answer, messages)
+        return turn
 
-    def _request(self, system: str, messages: list[Message], tools: list[ToolSpec]) -> Request:
+    async def answer(
+        self, system: str, messages: list[Message], tools: list[ToolSpec], controls: Controls
+    ) -> ModelTurn:
+        """`controls` may hold nothing that the wire `lacks`."""
+        while True:
+            request, base = self._request(system, messages, tools, controls), self._connection.base
+            body = {k: v for k, v in self._wire.body(request).items() if k not in self._refused_fields}
+            try:
+                return self._turn(await self._exchange(body), messages)
+            except CallError as error:
+                # Another call on this connection may have found the right path meanwhile.
+                if base == self._connection.base and not self._adapt(error, request, body):
+                    raise self._explained(error) from None
+                take_back()
+
+    def _request(
+        self, system: str, messages: list[Message], tools: list[ToolSpec], controls: Controls
+    ) -> Request:
         author = (self.name, self._endpoint.wire)
         entries = history.prepare(messages, lambda r: (r.model, r.wire) == author, with_tools=bool(tools))
         for entry in entries if self._refused_replays else ():
@@ -67,8 +77,9 @@ class RemoteModel:
             entries=entries,
             tools=tools,
             endpoint=self._endpoint,
-            max_output_tokens=self._max_output,
-            cache_key=_digest([system, entries[0].text]),
+            max_output_tokens=min(filter(None, [self._max_output, controls.max_output_tokens]), default=None),
+            cache_key=controls.cache_key or _digest([system, entries[0].text]),
+            controls=controls,
         )
 
     async def _exchange(self, body: Json) -> Answer:
@@ -125,15 +136,15 @@ class RemoteModel:
             usable = call.id and call.id not in taken
             call_id = call.id if usable else history.fresh_id(f"{_digest(sorted(taken))}{call}", taken)
             taken.add(call_id)
-            arguments = _mended(call.arguments) if call.arguments.strip() else "{}"
+            arguments = mended(call.arguments) if call.arguments.strip() else "{}"
             calls.append(ToolCall(id=call_id, name=call.name, arguments=arguments))
-        parts = json.loads(_mended(json.dumps(answer.parts, ensure_ascii=False)))
+        parts = json.loads(mended(json.dumps(answer.parts, ensure_ascii=False)))
         replay = Replay(model=self.name, wire=self._endpoint.wire, parts=parts)
         usage = priced(answer.usage, self._endpoint, self._model)
         return ModelTurn(
-            message=Message(role="assistant", text=_mended(answer.text), tool_calls=calls, replay=replay),
+            message=Message(role="assistant", text=mended(answer.text), tool_calls=calls, replay=replay),
             model=self.name,
-            thought=_mended(answer.thought),
+            thought=mended(answer.thought),
             stop_reason="tool_calls" if calls and answer.stop == "end" else answer.stop,
             usage=usage.model_copy(update={"billing": "api_key" if self._connection.key else "unknown"}),
         )
@@ -141,8 +152,3 @@ class RemoteModel:
 
 def _digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
-
-
-def _mended(text: str) -> str:
-    """Join surrogate pairs that arrived in two events, and replace halves that stay alone."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

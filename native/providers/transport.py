@@ -58,7 +58,7 @@ class Connection:
             async with self._request("POST", path, content) as response:
                 await _consume(response, reader, progress)
         if scope.cancelled_caught and not reader.finished:
-            raise passing(f"the answer made no progress for {patience:g} s")
+            raise passing(f"the answer made no progress for {patience:g} s", timed_out=True)
 
     def add_version(self) -> bool:
         """After a 404. OpenAI's SDK takes a bare host as it is, but most servers answer under /v1."""
@@ -105,9 +105,10 @@ class Connection:
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
             way = " through the proxy" if proxy_for(url, self._environ) else ""
             hint = ". Is the server running?" if is_loopback(urlsplit(url).hostname or "") else ""
-            return passing(f"cannot connect to {url}{way}: {cause}{hint}")
+            timed_out = isinstance(error, httpx.ConnectTimeout)
+            return passing(f"cannot connect to {url}{way}: {cause}{hint}", timed_out=timed_out)
         if isinstance(error, httpx.TimeoutException):
-            return passing(f"{url} was silent for {self.endpoint.vendor.idle_seconds:g} s")
+            return passing(f"{url} was silent for {self.endpoint.vendor.idle_seconds:g} s", timed_out=True)
         return passing(f"the connection to {url} was cut: {cause}")
 
     def _new_client(self) -> httpx.AsyncClient:
@@ -118,6 +119,7 @@ class Connection:
             return httpx.AsyncClient(
                 headers=headers,
                 timeout=httpx.Timeout(self.endpoint.vendor.idle_seconds, connect=_CONNECT_SECONDS),
+                limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),  # Callers bound it.
                 verify=_trust(url, self._environ),
                 proxy=proxy_for(url, self._environ),
                 trust_env=False,

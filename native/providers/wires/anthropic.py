@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from verilane.contracts.agent import Usage
+from verilane.contracts.messages import Controls, ToolSpec
 from verilane.native.providers.history import Answered, Call, Said
-from verilane.native.providers.pieces import wrote
+from verilane.native.providers.pieces import called, thought, wrote
 from verilane.native.providers.wires.base import (
     Answer,
     Json,
@@ -16,6 +17,7 @@ from verilane.native.providers.wires.base import (
     as_arguments,
     by_role,
     count,
+    described_schema,
     present,
 )
 
@@ -36,6 +38,17 @@ _DELTAS = {
 
 
 class Anthropic(Wire):
+    without = ("frequency_penalty", "presence_penalty", "seed", "verbosity")
+
+    def lacks(self, controls: Controls, tools: list[ToolSpec]) -> Iterator[tuple[str, str]]:
+        yield from super().lacks(controls, tools)
+        if (controls.temperature or 0) > 1:
+            yield "temperature", "above 1"
+        if controls.effort == "minimal":
+            yield "effort", "`minimal`"
+        if controls.format and controls.format.json_schema is None:
+            yield "format", "without a schema"
+
     def headers(self, key: str | None) -> dict[str, str]:
         return present(**{"x-api-key": key, "anthropic-version": "2023-06-01"})
 
@@ -46,7 +59,9 @@ class Anthropic(Wire):
         return "/v1/messages"
 
     def body(self, request: Request) -> Json:
-        messages, effort = by_role(_turns(request), "content"), request.endpoint.vendor.reasoning
+        messages, effort = by_role(_turns(request), "content"), request.effort
+        controls = request.controls
+        schema = described_schema(controls.format) if controls.format else None
         # The last mark writes the cache. The one before it is where the previous request wrote, which
         # the API would not look back to across many parallel calls.
         for message in [each for each in messages if each["role"] == "user"][-2:]:
@@ -58,15 +73,32 @@ class Anthropic(Wire):
             messages=messages,
             tools=[
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                | present(strict=tool.strict or None)
                 for tool in request.tools
             ],
             stream=True,
-            thinking=effort and {"type": "adaptive"},
-            output_config=effort and {"effort": effort},
+            thinking=effort and {"type": "disabled" if effort == "none" else "adaptive"},
+            output_config=present(
+                effort=None if effort == "none" else effort,
+                format=None if schema is None else {"type": "json_schema", "schema": schema},
+            ),
+            # 1 is the default of each, and some models refuse a request that names both, or either.
+            temperature=None if controls.temperature == 1 else controls.temperature,
+            top_p=None if controls.top_p == 1 else controls.top_p,
+            stop_sequences=controls.stop,
+            tool_choice=_choice(controls),
+            metadata=present(user_id=controls.user),
         )
 
     def reader(self) -> Reader:
         return _Reader()
+
+
+def _choice(controls: Controls) -> Json | None:
+    kind = "tool" if controls.tool else "any" if controls.tool_choice == "required" else controls.tool_choice
+    single = not controls.parallel_calls and kind != "none"
+    choice = present(type=kind, name=controls.tool, disable_parallel_tool_use=single or None)
+    return None if choice == {"type": "auto"} else choice
 
 
 def _turns(request: Request) -> Iterator[tuple[str, list[Json]]]:
@@ -110,15 +142,25 @@ class _Reader(Reader):
             case "content_block_start":
                 self._blocks[event["index"]] = event["content_block"]
                 self._pieces[event["index"]] = {}
+                wrote(event["content_block"].get("text") or "")
             case "content_block_delta" if name := _DELTAS.get(event["delta"]["type"]):
                 self._pieces[event["index"]].setdefault(name, []).append(event["delta"][name])
-                wrote(event["delta"][name] if name == "text" else "")
+                self._tell(event["index"], name, event["delta"][name])
             case "message_delta":
                 self._usage |= present(**event.get("usage") or {})
                 self._reason = event["delta"].get("stop_reason") or self._reason
                 self.finished = bool(self._reason)
             case "message_stop":
                 self.finished = self.closed = True
+
+    def _tell(self, index: int, name: str, piece: str) -> None:
+        if name == "text":
+            wrote(piece)
+        elif name == "thinking":
+            thought(piece)
+        elif name == "partial_json" and self._blocks[index]["type"] == "tool_use":
+            uses = [each for each, block in self._blocks.items() if block["type"] == "tool_use"]
+            called(uses.index(index), str(self._blocks[index]["name"]), piece)
 
     def collect(self) -> Answer:
         usage = Usage(

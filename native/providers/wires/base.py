@@ -2,12 +2,12 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from verilane.contracts.agent import Usage
-from verilane.contracts.messages import ToolSpec
+from verilane.contracts.messages import Controls, JsonFormat, ToolSpec
 from verilane.native.providers.endpoints import Endpoint
 from verilane.native.providers.faults import classify, passing
 from verilane.native.providers.history import Entry
@@ -28,6 +28,11 @@ class Request:
     max_output_tokens: int | None
     cache_key: str
     """The same for all requests that begin alike."""
+    controls: Controls = field(default_factory=Controls)
+
+    @property
+    def effort(self) -> str | None:
+        return self.controls.effort or self.endpoint.vendor.reasoning
 
 
 @dataclass
@@ -90,6 +95,14 @@ class Reader(ABC):
 class Wire(ABC):
     optional: Mapping[str, str] = {}
     """Fields that a request can do without, each with the pattern of a server's complaint about it."""
+    without: tuple[str, ...] = ()
+    """Fields of `Controls` that it has no way to say."""
+
+    def lacks(self, controls: Controls, tools: list[ToolSpec]) -> Iterator[tuple[str, str]]:
+        """What it cannot ask for: a field of `Controls`, or `tools`, and which values of it."""
+        for name in self.without:
+            if getattr(controls, name) != Controls.model_fields[name].default:
+                yield name, ""
 
     def headers(self, key: str | None) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"} if key else {}
@@ -131,6 +144,20 @@ def inclusive_usage(total: object, read: object, written: object, output: object
 def present(**fields: Any) -> Json:
     """The fields that have a value."""
     return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
+
+
+def described_schema(wanted: JsonFormat) -> Json | None:
+    """For APIs that take a schema and nothing beside it."""
+    schema = wanted.json_schema
+    if schema is None or not wanted.description:
+        return schema
+    return schema | {"description": f"{wanted.description}\n\n{schema.get('description', '')}".strip()}
+
+
+def named_schema(wanted: JsonFormat) -> Json:
+    """As both of OpenAI's APIs take it."""
+    labels = present(name=wanted.name, description=wanted.description)
+    return {**labels, "schema": wanted.json_schema, "strict": wanted.strict}
 
 
 def as_arguments(value: object) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from verilane.contracts.agent import Usage
+from verilane.contracts.messages import Controls, JsonFormat
 from verilane.native.providers.faults import classify, passing
 from verilane.native.providers.history import Answered, Said
-from verilane.native.providers.pieces import wrote
+from verilane.native.providers.pieces import called, thought, wrote
 from verilane.native.providers.wires.base import (
     NO_STREAMS,
     Answer,
@@ -19,6 +20,7 @@ from verilane.native.providers.wires.base import (
     Wire,
     as_arguments,
     inclusive_usage,
+    named_schema,
     present,
 )
 
@@ -42,19 +44,45 @@ class Chat(Wire):
             for message in (messages[0], messages[-1]):
                 _mark_for_caching(message)
         openai = request.endpoint.url.startswith("https://api.openai.com/")
+        controls = request.controls
         return present(
             model=request.model,
             messages=messages,
             tools=chat_tools(request),
             stream=True,
             stream_options={"include_usage": True},
-            reasoning_effort=vendor.reasoning,
-            prompt_cache_key=request.cache_key if openai else None,
+            reasoning_effort=request.effort,
+            prompt_cache_key=request.cache_key if openai else controls.cache_key,
+            **sampling(controls),
+            stop=controls.stop,
+            tool_choice=_choice(controls),
+            parallel_tool_calls=None if controls.parallel_calls else False,
+            response_format=controls.format and _format(controls.format),
+            verbosity=controls.verbosity,
+            user=controls.user,
             **{"max_completion_tokens" if openai else "max_tokens": request.max_output_tokens},
         )
 
     def reader(self) -> Reader:
         return ChatReader()
+
+
+def sampling(controls: Controls) -> Json:
+    return controls.model_dump(
+        include={"temperature", "top_p", "frequency_penalty", "presence_penalty", "seed"}
+    )
+
+
+def _choice(controls: Controls) -> Json | str | None:
+    if controls.tool:
+        return {"type": "function", "function": {"name": controls.tool}}
+    return None if controls.tool_choice == "auto" else controls.tool_choice
+
+
+def _format(wanted: JsonFormat) -> Json:
+    if wanted.json_schema is None:
+        return {"type": "json_object"}
+    return {"type": "json_schema", "json_schema": named_schema(wanted)}
 
 
 def chat_tools(request: Request) -> list[Json]:
@@ -146,9 +174,10 @@ class ChatReader(Reader):
 
     def read_message(self, message: Json, *, whole: bool) -> None:
         self._began = True
+        thought(next((text for name in _REASONING if isinstance(text := message.get(name), str)), ""))
         self._read_content(message.get("content") or "")
         if refusal := message.get("refusal"):
-            self._text.append(refusal)
+            self._read_content(refusal)
             self._stop = "refusal"
         for name in _REASONING:
             if isinstance(message.get(name), str):
@@ -186,6 +215,7 @@ class ChatReader(Reader):
         self._open[index], call = place, self._calls[place]
         call.id, call.arguments = call.id or call_id, call.arguments + arguments
         call.name += "" if name == call.name else name
+        called(place, call.name, arguments)
         if extra := piece.get("extra_content"):  # Gemini's signature.
             self._extras[str(place)] = {"extra_content": extra}
 

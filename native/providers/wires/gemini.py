@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote
 
+from verilane.contracts.messages import Controls, ToolSpec
 from verilane.native.providers.faults import passing
 from verilane.native.providers.history import Answered, Said
-from verilane.native.providers.pieces import wrote
+from verilane.native.providers.pieces import called, thought, wrote
 from verilane.native.providers.wires.base import (
     Answer,
     Json,
@@ -17,6 +18,7 @@ from verilane.native.providers.wires.base import (
     as_arguments,
     by_role,
     count,
+    described_schema,
     inclusive_usage,
     present,
 )
@@ -28,6 +30,13 @@ _WITHHELD = re.compile(r"MALFORMED|UNEXPECTED|TOO_MANY|MISSING")
 
 
 class Gemini(Wire):
+    without = ("parallel_calls", "verbosity")
+
+    def lacks(self, controls: Controls, tools: list[ToolSpec]) -> Iterator[tuple[str, str]]:
+        yield from super().lacks(controls, tools)
+        if controls.effort == "max":
+            yield "effort", "`max`"
+
     def headers(self, key: str | None) -> dict[str, str]:
         return {"x-goog-api-key": key} if key else {}
 
@@ -39,7 +48,7 @@ class Gemini(Wire):
         return f"{self.listing(base)}/{name}:streamGenerateContent?alt=sse"
 
     def body(self, request: Request) -> Json:
-        effort = request.endpoint.vendor.reasoning
+        controls = request.controls
         functions = [
             {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
             for tool in request.tools
@@ -48,14 +57,36 @@ class Gemini(Wire):
             systemInstruction=request.system and {"parts": [{"text": request.system}]},
             contents=by_role(_turns(request), "parts"),
             tools=functions and [{"functionDeclarations": functions}],
+            toolConfig=present(functionCallingConfig=_calling(request)),
             generationConfig=present(
                 maxOutputTokens=request.max_output_tokens,
-                thinkingConfig=effort and {"thinkingLevel": effort.upper(), "includeThoughts": True},
+                thinkingConfig=request.effort and _thinking(request.effort),
+                temperature=controls.temperature,
+                topP=controls.top_p,
+                frequencyPenalty=controls.frequency_penalty,
+                presencePenalty=controls.presence_penalty,
+                seed=controls.seed,
+                stopSequences=controls.stop,
+                responseMimeType=controls.format and "application/json",
+                responseJsonSchema=controls.format and described_schema(controls.format),
             ),
         )
 
     def reader(self) -> Reader:
         return _Reader()
+
+
+def _thinking(effort: str) -> Json:
+    if effort == "none":
+        return {"thinkingBudget": 0}
+    return {"thinkingLevel": effort.upper(), "includeThoughts": True}
+
+
+def _calling(request: Request) -> Json:
+    """`ANY` holds arguments to their schema as `VALIDATED` does."""
+    controls, strict = request.controls, any(tool.strict for tool in request.tools)
+    mode = {"none": "NONE", "required": "ANY", "auto": "VALIDATED" if strict else None}[controls.tool_choice]
+    return present(mode=mode, allowedFunctionNames=controls.tool and [controls.tool])
 
 
 def _turns(request: Request) -> Iterator[tuple[str, list[Json]]]:
@@ -119,8 +150,10 @@ class _Reader(Reader):
             arguments = as_arguments(call.get("args"))
             answer.calls.append(RawCall(str(call.get("id") or ""), str(call["name"]), arguments))
             answer.parts.append({"functionCall": present(id=call.get("id")), **signed})
+            called(len(answer.calls) - 1, answer.calls[-1].name, arguments)
         elif part.get("thought"):
             answer.thought += text
+            thought(text)
             answer.parts += [{"text": text, "thought": True, **signed}] if signed else []
         else:
             answer.text += text

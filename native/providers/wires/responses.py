@@ -3,9 +3,10 @@
 import json
 from collections.abc import Iterator
 
+from verilane.contracts.messages import Controls, JsonFormat
 from verilane.native.providers.faults import classify, passing
 from verilane.native.providers.history import Answered, Call, Said
-from verilane.native.providers.pieces import wrote
+from verilane.native.providers.pieces import called, thought, wrote
 from verilane.native.providers.wires.base import (
     NO_STREAMS,
     Answer,
@@ -16,6 +17,7 @@ from verilane.native.providers.wires.base import (
     Wire,
     as_arguments,
     inclusive_usage,
+    named_schema,
     present,
 )
 
@@ -28,28 +30,47 @@ class Responses(Wire):
         "include": r"[Ee]ncrypted content is not supported|['\"`]include['\"`]",
         "prompt_cache_key": "prompt_cache_key",
     }
+    without = ("frequency_penalty", "presence_penalty", "seed", "stop")
 
     def path(self, base: str, model: str) -> str:
         return "/responses"
 
     def body(self, request: Request) -> Json:
-        effort = request.endpoint.vendor.reasoning
+        effort, controls = request.effort, request.controls
         return present(
             model=request.model,
             instructions=request.system,
             input=list(_items(request)),
             # Strict mode, the default here, would make every optional parameter required.
-            tools=[{"type": "function", **tool.model_dump(), "strict": False} for tool in request.tools],
+            tools=[{"type": "function", "strict": False, **tool.model_dump()} for tool in request.tools],
             stream=True,
             store=False,
             include=["reasoning.encrypted_content"],
             reasoning=effort and {"effort": effort},
             max_output_tokens=request.max_output_tokens,
             prompt_cache_key=request.cache_key,
+            temperature=controls.temperature,
+            top_p=controls.top_p,
+            tool_choice=_choice(controls),
+            parallel_tool_calls=None if controls.parallel_calls else False,
+            text=present(format=controls.format and _format(controls.format), verbosity=controls.verbosity),
+            user=controls.user,
         )
 
     def reader(self) -> Reader:
         return _Reader()
+
+
+def _choice(controls: Controls) -> Json | str | None:
+    if controls.tool:
+        return {"type": "function", "name": controls.tool}
+    return None if controls.tool_choice == "auto" else controls.tool_choice
+
+
+def _format(wanted: JsonFormat) -> Json:
+    if wanted.json_schema is None:
+        return {"type": "json_object"}
+    return {"type": "json_schema", **named_schema(wanted)}
 
 
 def _items(request: Request) -> Iterator[Json]:
@@ -81,14 +102,25 @@ class _Reader(Reader):
         self._items: list[Json] = []
         self._deltas: list[str] = []
         self._response: Json = {}
+        self._writing: object = None
+        self._calls: dict[object, tuple[int, str]] = {}
 
     def event(self, event: Json) -> None:
         kind = event.get("type")
         if kind == "response.output_item.done":
             self._items.append(event["item"])
         elif kind == "response.output_text.delta":
+            if self._deltas and event.get("output_index") != self._writing:
+                wrote("\n\n")  # As `collect` joins messages.
+            self._writing = event.get("output_index")
             self._deltas.append(event["delta"])
             wrote(event["delta"])
+        elif kind in ("response.reasoning_summary_text.delta", "response.reasoning_text.delta"):
+            thought(event.get("delta") or "")
+        elif kind == "response.output_item.added" and event["item"].get("type") == "function_call":
+            self._calls[event.get("output_index")] = len(self._calls), str(event["item"].get("name") or "")
+        elif kind == "response.function_call_arguments.delta" and event.get("output_index") in self._calls:
+            called(*self._calls[event.get("output_index")], event.get("delta") or "")
         elif kind in _ENDINGS:
             self._end(event["response"], failed=kind == "response.failed")
 

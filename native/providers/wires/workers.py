@@ -1,17 +1,31 @@
 """Cloudflare Workers AI's `/run`. Older models answer in its own form, newer ones as OpenAI Chat does."""
 
 import json
+from collections.abc import Iterator
 from urllib.parse import quote
 
+from verilane.contracts.messages import Controls, JsonFormat, ToolSpec
 from verilane.native.providers.history import Answered
-from verilane.native.providers.wires.base import Json, Reader, Request, Wire, present
-from verilane.native.providers.wires.chat import ChatReader, chat_messages, chat_tools
+from verilane.native.providers.wires.base import Json, Reader, Request, Wire, described_schema, present
+from verilane.native.providers.wires.chat import ChatReader, chat_messages, chat_tools, sampling
 
 _MAX_OUTPUT = 4096
 """The default is 256, which no edit fits in."""
 
 
 class WorkersAi(Wire):
+    without = ("stop", "parallel_calls", "effort", "verbosity")
+
+    def lacks(self, controls: Controls, tools: list[ToolSpec]) -> Iterator[tuple[str, str]]:
+        yield from super().lacks(controls, tools)
+        if controls.tool_choice == "required":
+            yield "tool_choice", "that forces a call"
+        for tool in tools:
+            if tool.strict:
+                yield "tools", f"with `strict`, as `{tool.name}` has"
+            if not _can_be_typed(tool.parameters):
+                yield "tools", f"with a parameter that has no plain type, as `{tool.name}` has"
+
     def listing(self, base: str) -> str:
         return "/models/search?per_page=1"
 
@@ -27,13 +41,33 @@ class WorkersAi(Wire):
             for message in chat_messages(request)
         ]
         limit = request.max_output_tokens or _MAX_OUTPUT
-        tools = chat_tools(request)
+        controls = request.controls
+        tools = [] if controls.tool_choice == "none" else chat_tools(request)
         for schema in (tool["function"]["parameters"] for tool in tools):
             schema["properties"] = {name: _typed(each) for name, each in schema.get("properties", {}).items()}
-        return present(messages=messages, tools=tools, stream=True, max_tokens=limit)
+        return present(
+            messages=messages,
+            tools=tools,
+            stream=not controls.format,  # JSON mode does not stream.
+            max_tokens=limit,
+            response_format=controls.format and _format(controls.format),
+            **sampling(controls),
+        )
 
     def reader(self) -> Reader:
         return _Reader()
+
+
+def _format(wanted: JsonFormat) -> Json:
+    schema = described_schema(wanted)
+    return {"type": "json_object"} if schema is None else {"type": "json_schema", "json_schema": schema}
+
+
+def _can_be_typed(parameters: Json) -> bool:
+    try:
+        return not any("$ref" in _typed(each) for each in parameters.get("properties", {}).values())
+    except (AttributeError, TypeError, StopIteration):
+        return False
 
 
 def _typed(schema: Json) -> Json:
