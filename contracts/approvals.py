@@ -36,3 +36,6 @@ class Permission(Record):
 
 
 Approver = Callable[[Permission], Awaitable[bool]]
+Answer = Literal["once", "run", "deny"]
+"""`run` allows the same request, from the same runtime, until the run or the conversation is over."""
+Ask = Callable[[Permission], Awaitable[Answer]]

@@ -28,7 +28,7 @@ from verilane.runs.equipment import Equipment
 from verilane.runs.personal import personal
 from verilane.runs.redaction import redact_logs
 from verilane.runs.run import Run
-from verilane.runs.seat import Seat
+from verilane.runs.seat import Seat, denying_on_failure
 from verilane.verify.bench import Bench, new_bench
 from verilane.verify.job import Job
 from verilane.workspace.capture import capture
@@ -39,6 +39,8 @@ class Lane(ABC):
     def __init__(self, run: Run, job: Job, task: str, rung: Rung, index: int, seat: Seat | None) -> None:
         self.run, self.job, self.task, self.rung, self.index = run, job, task, rung, index
         self._seat, self._chat = seat, run.request.turn
+        self._asked = seat or Seat(run.caller.ask and denying_on_failure(run.caller.ask, run.emit))
+        """Outside a conversation, a seat only puts questions."""
         self.bench: Bench | None = None
         self._directory, self._personal = run.request.directory, personal(run.request.group)
         self._guides = read_guides(job.store, job.base, self._directory)
@@ -115,8 +117,7 @@ class Lane(ABC):
         return CliRules(self.job.settings.forbid, tree=sandbox.tree, root=sandbox.root)
 
     def _asker(self) -> Approver | None:
-        run, seat = self.run, self._seat
-        return seat.approver(self.rung.runtime, self.job.secrets, run.emit, run.clock) if seat else None
+        return self._asked.approver(self.rung.runtime, self.job.secrets, self.run.emit, self.run.clock)
 
     @cached_property
     def _added(self) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import anyio
 
+from verilane.contracts.approvals import Ask
 from verilane.contracts.config import Options, Settings
 from verilane.contracts.errors import UsageError
 from verilane.contracts.events import Emit
@@ -37,6 +38,8 @@ class Caller:
     """Cancel this scope to end the run as `cancelled`, with its partial patch kept."""
     deltas: bool = False
     """Whether `observe` gets `agent.delta` as well."""
+    ask: Ask | None = None
+    """Who answers what the rules leave open. With nobody, the run is headless."""
 
 
 @dataclass

@@ -1,13 +1,11 @@
 """What a conversation keeps for its lanes from turn to turn: the copy, and the user."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Literal
 
 import anyio
 
-from verilane.contracts.approvals import Approver, Argument, Permission
-from verilane.contracts.events import ApprovalRequested, Emit
+from verilane.contracts.approvals import Answer, Approver, Argument, Ask, Permission
+from verilane.contracts.events import AgentNotice, ApprovalRequested, Emit
 from verilane.contracts.request import NATIVE
 from verilane.host.clock import Clock
 from verilane.policy.cli_rules import SHELL_TOOLS
@@ -16,9 +14,7 @@ from verilane.runs.redaction import redacted
 from verilane.verify.bench import Bench
 from verilane.verify.job import Job
 
-Answer = Literal["once", "run", "deny"]
-"""`run` allows the same request, from the same runtime, until the conversation is closed."""
-Ask = Callable[[Permission], Awaitable[Answer]]
+__all__ = ["SHOWN_CHARACTERS", "Answer", "Ask", "Seat", "denying_on_failure"]
 
 SHOWN_CHARACTERS = 100_000
 _COMMENTS = ("description", "reason")
@@ -79,6 +75,20 @@ class Seat:
                 return answer in ("once", "run")
 
         return approve
+
+
+def denying_on_failure(ask: Ask, emit: Emit) -> Ask:
+    """For a program's callback, whose bug must neither allow a call nor cost the run."""
+
+    async def guarded(permission: Permission) -> Answer:
+        try:
+            return await ask(permission)
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"[:500]
+            emit(AgentNotice(text=f"The approval callback failed, so the request is denied. {cause}"))
+            return "deny"
+
+    return guarded
 
 
 def _identity(permission: Permission) -> str:

@@ -39,6 +39,8 @@ from verilane.workspace.names import some
 class Audience:
     """Hears how a comparison is going. Candidates are named by their labels."""
 
+    def filed(self, comparison_id: str) -> None: ...
+
     def lined_up(self, labels: Sequence[str]) -> None: ...
 
     def heard(self, label: str, event: Event) -> None: ...
@@ -96,6 +98,7 @@ class _Contest:
 
     async def hold(self) -> Comparison:
         self._save("running")
+        self._audience.filed(self._record.comparison_id)
         self._audience.lined_up([entry.label for entry in self._entries])
         state = "cancelled"
         try:

@@ -1,0 +1,120 @@
+"""The calls that are awaited. Callbacks, sync or async, run on the caller's loop."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar, Unpack
+
+from verilane.api import work
+from verilane.api.settings import GateSettings, Place, RunSettings
+from verilane.api.wording import in_keywords
+from verilane.contracts.approvals import Answer, Permission
+from verilane.contracts.events import Event
+from verilane.contracts.result import Applied, RunResult
+from verilane.runs.apart import Work, apart
+from verilane.runs.cancel import Cancel
+from verilane.runs.plan import Caller
+
+if TYPE_CHECKING:
+    from verilane.api.bundles import RunName
+    from verilane.contracts.comparing import ComparisonEvent
+    from verilane.contracts.comparison import Comparison
+    from verilane.contracts.fleet import Fleet
+
+_Result = TypeVar("_Result")
+
+Approve = Callable[[Permission], bool | Answer | Awaitable[bool | Answer]]
+
+
+async def run(
+    task: str,
+    *,
+    runtime: str | Sequence[str] | None = None,
+    model: str | None = None,
+    approve: Approve | None = None,
+    directory: Place = ".",
+    environ: Mapping[str, str] | None = None,
+    on_event: Callable[[Event], object] | None = None,
+    cancel: Cancel | None = None,
+    fleet: "Fleet | None" = None,
+    **settings: Unpack[RunSettings],
+) -> RunResult:
+    """Hand a task to an agent in a disposable copy, and judge its patch. Several runtimes are a ladder."""
+    job = work.run(task, runtime, model, fleet, settings)
+    return await _call(job, work.caller(directory, environ, on_event), cancel, approve)
+
+
+async def gate(
+    patch: work.Patch | None = None,
+    *,
+    commits: str | None = None,
+    worktree: bool = False,
+    staged: bool = False,
+    base: str | None = None,
+    accept: Sequence[str] = (),
+    directory: Place = ".",
+    environ: Mapping[str, str] | None = None,
+    on_event: Callable[[Event], object] | None = None,
+    cancel: Cancel | None = None,
+    fleet: "Fleet | None" = None,
+    **settings: Unpack[GateSettings],
+) -> RunResult:
+    """Judge a patch (its bytes, its text or its path), `commits` as BASE..HEAD, or uncommitted work."""
+    job = work.gate(patch, commits, worktree, staged, base, accept, fleet, settings)
+    return await _call(job, work.caller(directory, environ, on_event), cancel)
+
+
+async def compare(
+    task: str,
+    *,
+    runtimes: Sequence[str],
+    samples: int = 1,
+    jobs: int | None = None,
+    first: bool = False,
+    directory: Place = ".",
+    environ: Mapping[str, str] | None = None,
+    on_event: Callable[["ComparisonEvent"], object] | None = None,
+    cancel: Cancel | None = None,
+    fleet: "Fleet | None" = None,
+    **settings: Unpack[RunSettings],
+) -> "Comparison":
+    """Give one task to several agents at once, cross-examine their patches, and name the winner."""
+    job = work.compare(task, runtimes, samples, jobs, first, fleet, settings)
+    return await _call(job, work.caller(directory, environ, on_event), cancel)
+
+
+async def resume(
+    run: "RunName" = "last",
+    *,
+    approve: Approve | None = None,
+    directory: Place = ".",
+    environ: Mapping[str, str] | None = None,
+    on_event: Callable[[Event], object] | None = None,
+    cancel: Cancel | None = None,
+) -> RunResult:
+    """Go on with a run that was cancelled or killed, repeating no model call and no finished tool."""
+    return await _call(work.resume(run), work.caller(directory, environ, on_event), cancel, approve)
+
+
+async def apply(
+    run: "RunName",
+    *,
+    branch: str | None = None,
+    directory: Place = ".",
+    environ: Mapping[str, str] | None = None,
+    on_event: Callable[[Event], object] | None = None,
+    cancel: Cancel | None = None,
+) -> Applied:
+    """Take a verified patch into the working tree, or onto a new branch. A moved tree is judged first."""
+    return await _call(work.apply(run, branch), work.caller(directory, environ, on_event), cancel)
+
+
+async def _call(
+    job: Work[_Result], caller: Caller, cancel: Cancel | None, approve: Approve | None = None
+) -> _Result:
+    async def ask(permission: Permission) -> Answer:
+        given = approve and approve(permission)
+        return work.as_answer(await given if inspect.isawaitable(given) else given)
+
+    with in_keywords():
+        return await apart(job, replace(caller, ask=ask if approve else None), cancel)

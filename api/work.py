@@ -1,0 +1,167 @@
+"""Turn a call's arguments into the engine's work. Both forms of the API share this."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from verilane.api.settings import GateSettings, Place, RunSettings, as_options
+from verilane.contracts import limits
+from verilane.contracts.approvals import Answer
+from verilane.contracts.errors import UsageError
+from verilane.contracts.result import Applied, RunResult
+from verilane.runs.apart import Work
+from verilane.runs.plan import Caller
+
+if TYPE_CHECKING:
+    from verilane.api.bundles import RunName
+    from verilane.contracts.comparison import Comparison
+    from verilane.contracts.fleet import Fleet
+
+Patch = bytes | str | os.PathLike[str]
+
+
+def caller(
+    directory: Place, environ: Mapping[str, str] | None, on_event: Callable[[Any], Any] | None
+) -> Caller:
+    """The folder and the variables are read here, once, so that a later change to either is not felt."""
+    variables = dict(os.environ if environ is None else _of_type("environ", environ, Mapping, "a mapping"))
+    if not all(isinstance(each, str) for pair in variables.items() for each in pair):
+        raise UsageError("bad_usage", "Bad `environ`: its names and values must be strings.")
+    folder = Path(_of_type("directory", directory, str | os.PathLike, "a path")).absolute()
+    return Caller(directory=folder, environ=variables, observe=on_event or (lambda event: None))
+
+
+def as_answer(given: object) -> Answer:
+    """Only a plain yes allows."""
+    if given is True or given == "once":
+        return "once"
+    if given is False or given == "deny":
+        return "deny"
+    if given == "run":
+        return "run"
+    raise TypeError(f"it returned a {type(given).__name__} that is no bool, 'once', 'run' or 'deny'")
+
+
+def run(
+    task: str,
+    runtime: str | Sequence[str] | None,
+    model: str | None,
+    fleet: "Fleet | None",
+    settings: Mapping[str, object],
+) -> Work[RunResult]:
+    from verilane.runs.delegate import delegate
+
+    _local(fleet)
+    ladder = None if runtime is None else ",".join(_texts("runtime", runtime))
+    options = as_options(settings, RunSettings, runtime=ladder)
+    model = _of_type("model", model, str | None, "a string")
+    return partial(delegate, _of_type("task", task, str, "a string"), options, model=model)
+
+
+def gate(
+    patch: Patch | None,
+    commits: str | None,
+    worktree: bool,
+    staged: bool,
+    base: str | None,
+    accept: Sequence[str],
+    fleet: "Fleet | None",
+    settings: Mapping[str, object],
+) -> Work[RunResult]:
+    from verilane.runs.gate import gate_patch, gate_range, gate_uncommitted
+
+    if [patch is not None, commits is not None, bool(worktree), bool(staged)].count(True) != 1:
+        raise UsageError("bad_usage", "Name one thing to judge: `patch`, `commits`, `worktree` or `staged`.")
+    if commits is not None and base is not None:
+        raise UsageError("bad_usage", "`commits` names its own base. Leave out `base`.")
+    _local(fleet)
+    options, accept = as_options(settings, GateSettings), _texts("accept", accept)
+    start = "HEAD" if base is None else _of_type("base", base, str, "a string")
+    if patch is not None:
+        return partial(gate_patch, _patch_bytes(patch), options, base=start, accept=accept)
+    if commits is not None:
+        return partial(gate_range, _of_type("commits", commits, str, "a string"), options, accept=accept)
+    return partial(gate_uncommitted, options, staged=staged, base=start, accept=accept)
+
+
+def compare(
+    task: str,
+    runtimes: Sequence[str],
+    samples: int,
+    jobs: int | None,
+    first: bool,
+    fleet: "Fleet | None",
+    settings: Mapping[str, object],
+) -> "Work[Comparison]":
+    from verilane.runs.compare import contest
+    from verilane.runs.compare.lineup import Terms
+    from verilane.runs.compare.reporter import Reporter
+
+    _local(fleet)
+    task, options = _of_type("task", task, str, "a string"), as_options(settings, RunSettings)
+    terms = Terms(
+        _texts("runtimes", runtimes),
+        _of_type("samples", samples, int, "a whole number"),
+        _of_type("jobs", jobs, int | None, "a whole number"),
+        first,
+    )
+    return lambda caller: contest.compare(task, terms, options, caller, Reporter(caller.observe))
+
+
+def resume(run: "RunName") -> Work[RunResult]:
+    from verilane.api.bundles import folder_of
+    from verilane.runs.resume import resume_run
+
+    return lambda caller: resume_run(folder_of(run, caller.directory, anywhere=False), caller)
+
+
+def apply(run: "RunName", branch: str | None) -> Work[Applied]:
+    from verilane.api.bundles import folder_of
+    from verilane.runs.apply import apply_run
+    from verilane.runs.history import open_run
+
+    branch = _of_type("branch", branch, str | None, "a string")
+    return lambda caller: apply_run(
+        open_run(folder_of(run, caller.directory, anywhere=False)), caller, branch=branch
+    )
+
+
+def _local(fleet: "Fleet | None") -> None:
+    if fleet is not None:
+        raise UsageError("bad_usage", "This call cannot go to a fleet.")
+
+
+def _patch_bytes(patch: Patch) -> bytes:
+    if isinstance(patch, os.PathLike):
+        try:
+            with open(patch, "rb") as file:
+                data = file.read(limits.INPUT_BYTES + 1)
+        except OSError as error:
+            message = f"Cannot read the patch {os.fspath(patch)}: {error.strerror}."
+            raise UsageError("unreadable_patch", message) from None
+    elif isinstance(patch, str):
+        if patch.strip() and "\n" not in patch:
+            message = "A string is the patch's text, and this is none. For a file, pass a `pathlib.Path`."
+            raise UsageError("unreadable_patch", message)
+        try:
+            data = patch.encode("utf-8", "surrogateescape")
+        except UnicodeEncodeError:
+            raise UsageError("unreadable_patch", "The patch is not valid Unicode. Pass its bytes.") from None
+    else:
+        data = bytes(_of_type("patch", patch, bytes | bytearray | memoryview, "bytes, a string or a path"))
+    if len(data) > limits.INPUT_BYTES:
+        raise UsageError("unreadable_patch", f"The patch is over {limits.INPUT_BYTES:,} bytes. Split it.")
+    return data
+
+
+def _texts(name: str, given: Sequence[str]) -> list[str]:
+    several = [given] if isinstance(given, str) else _of_type(name, given, Sequence, "a list of strings")
+    return [_of_type(name, each, str, "a list of strings") for each in several]
+
+
+def _of_type(name: str, value: Any, kind: Any, wanted: str) -> Any:
+    if not isinstance(value, kind):
+        raise UsageError("bad_usage", f"Bad `{name}`: it takes {wanted}, not {type(value).__name__}.")
+    return value
