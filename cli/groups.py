@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -10,9 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from typer import Option
 
 from verilane.cli import options as flag
+from verilane.contracts.errors import UsageError
 
 if TYPE_CHECKING:
     from verilane.contracts.config import Options
+    from verilane.contracts.fleet import Fleet
     from verilane.contracts.result import RunResult
 
 _Result = TypeVar("_Result")
@@ -114,6 +117,38 @@ class ReportFlags:
         publish(self.files(), result, as_json=as_json)
         print_run(result, as_json)
         return result.exit_code
+
+
+@dataclasses.dataclass(frozen=True)
+class FleetFlags:
+    """Where the workers are."""
+
+    temporal: Annotated[
+        str | None, Option("--temporal", metavar="HOST:PORT", help="The Temporal server of a fleet.")
+    ] = None
+    store: Annotated[
+        str | None, Option("--store", metavar="URL", help="The fleet's shared folder, or s3://BUCKET/PREFIX.")
+    ] = None
+    namespace: Annotated[
+        str | None,
+        Option("--namespace", metavar="NAME", help="Default: TEMPORAL_NAMESPACE, or else `default`."),
+    ] = None
+
+    def fleet(self) -> "Fleet | None":
+        """None when the work stays on this machine."""
+        if all(value is None for value in vars(self).values()):
+            return None
+        return self.required()
+
+    def required(self) -> "Fleet":
+        from verilane.contracts.fleet import Fleet
+        from verilane.host.extras import require_extra
+
+        if not (self.temporal and self.store):
+            raise UsageError("bad_usage", "A fleet needs both --temporal HOST:PORT and --store URL.")
+        require_extra("fleet", "--temporal")
+        namespace = self.namespace or os.environ.get("TEMPORAL_NAMESPACE") or "default"
+        return Fleet(address=self.temporal, store=self.store, namespace=namespace)
 
 
 def grouped(command: Callable[..., _Result]) -> Callable[..., _Result]:
