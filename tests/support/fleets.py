@@ -79,7 +79,7 @@ class Cluster:
         home = self.folder / "temporal"
         argv = [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", self.port]
         argv += ["--namespace", "other", *(["--db-filename", home / "db"] if self._durable else [])]
-        self.server = Process(argv, home, {"HOME": str(home)}, ready=self.address)
+        self.server = Process(argv, home, {"HOME": str(home)}, ready=f":{self.port}")
 
     def worker(self, *args, env=None, flags=None):
         """One that is ready, with config, state and cache folders of its own under `.folder`."""
