@@ -3,36 +3,24 @@
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import anyio
 
-from verilane.contracts.comparison import Candidate, Comparison, CrossCell
+from verilane.contracts.comparison import Candidate, Comparison
 from verilane.contracts.config import Options
 from verilane.contracts.errors import VerilaneError
 from verilane.contracts.events import Event
-from verilane.contracts.findings import Severity
 from verilane.contracts.verdicts import Verdict
-from verilane.policy.secrets import Secrets
-from verilane.policy.settings import check_variables
-from verilane.runs.choice import require_rules_to_hold
-from verilane.runs.compare.entrant import Entrant
-from verilane.runs.compare.gaps import gaps_between
-from verilane.runs.compare.lineup import Entry, Terms, line_up
-from verilane.runs.compare.matrix import Hearing
+from verilane.runs.compare.home import Home
+from verilane.runs.compare.lineup import MAX_CANDIDATES, Entry, Terms, line_up
 from verilane.runs.compare.ranking import Score, explain, in_the_field, rank
 from verilane.runs.compare.record import new_comparison, save_comparison
-from verilane.runs.compare.sharing import Commons, Rivals
-from verilane.runs.personal import COMPARED
-from verilane.runs.plan import Caller, Site, annex, new_request, open_site, settle
+from verilane.runs.compare.ring import Grounds, Minutes, Ring, Showing, Stage
+from verilane.runs.plan import Caller, open_site, settle
 from verilane.runs.redaction import redacted
-from verilane.runs.run import Run
-from verilane.runs.rungs import credentials, with_models_resolved
-from verilane.runs.source_check import check_source
-from verilane.runtimes.state import state_folders
-from verilane.workspace.invariant import fingerprint
-from verilane.workspace.layered import damage
+from verilane.runs.rungs import with_models_resolved
 from verilane.workspace.names import some
 
 
@@ -51,50 +39,37 @@ class Audience:
 
 
 async def compare(
-    text: str, terms: Terms, options: Options, caller: Caller, audience: Audience | None = None
+    text: str,
+    terms: Terms,
+    options: Options,
+    caller: Caller,
+    audience: Audience | None = None,
+    grounds: Grounds | None = None,
 ) -> Comparison:
-    entries = await line_up(text, terms, options, caller.environ)
+    grounds = grounds or Home()
+    entries = await line_up(text, terms, options, lambda flags: grounds.rungs(flags, caller.environ))
     with open_site(caller.directory) as site, ExitStack() as stack:
-        sites = {entry: stack.enter_context(annex(site)) for entry in entries}
-        return await _Contest(site, sites, terms, options, caller, audience or Audience()).hold()
+        base = site.store.snapshot()
+        settings, notes = settle(site, base, options)
+        settings, jobs = (
+            with_models_resolved(settings, caller.environ),
+            min(terms.jobs or MAX_CANDIDATES, len(entries)),
+        )
+        stage = Stage(site, base, settings, notes, entries, jobs, caller)
+        return await _Contest(stage, grounds.ring(stage, stack), terms, audience or Audience()).hold()
 
 
 class _Contest:
-    def __init__(
-        self,
-        site: Site,
-        sites: dict[Entry, Site],
-        terms: Terms,
-        options: Options,
-        caller: Caller,
-        audience: Audience,
-    ) -> None:
-        self._site, self._sites, self._terms, self._caller = site, sites, terms, caller
-        self._audience, self._entries, self._began = audience, list(sites), time.monotonic()
-        self._jobs = min(terms.jobs or len(sites), len(sites))
-        self._base = site.store.snapshot()
-        settings, self._settings_notes = settle(site, self._base, options)
-        for entry in sites:
-            require_rules_to_hold(entry.task, settings)
-        self._settings = settings = with_models_resolved(settings, caller.environ)
-        # Each run knows every key, so that one judgment holds for all, and no log shows another's key.
-        self._keys = {
-            name: value
-            for entry in sites
-            for name, value in credentials(entry.task, settings, caller.environ, roles=COMPARED.roles).items()
-        }
-        variables = check_variables(settings.check_env, caller.environ)
-        self._secrets = Secrets([*variables.items(), *self._keys.items()])
-        self._commons = Commons()
-        for runtime in (cli for entry in sites for cli in entry.clis):
-            self._commons.mark(runtime, caller.environ)
-        self._entrants: list[Entrant] = []
-        self._scores: dict[str, Score] = {}
-        self._matrix: list[CrossCell] = []
+    def __init__(self, stage: Stage, ring: Ring, terms: Terms, audience: Audience) -> None:
+        self._ring, self._terms, self._audience, self._began = ring, terms, audience, time.monotonic()
+        self._entries, self._jobs, self._caller = stage.entries, stage.jobs, stage.caller
+        self._at_work: set[Entry] = set()
+        self._showings: dict[Entry, Showing] = {}
+        self._minutes = Minutes()
         self._notes: list[str] = []
         self._refusal: VerilaneError | None = None
-        self._spoilt = False
-        self._record = new_comparison(self._entries[0].task.text, str(site.source.root), self._base.commit)
+        source = str(stage.site.source.root)
+        self._record = new_comparison(self._entries[0].task.text, source, stage.base.commit)
 
     async def hold(self) -> Comparison:
         self._save("running")
@@ -109,7 +84,7 @@ class _Contest:
                 state = "finished"
         finally:
             self._save(state)
-        if self._refusal and not self._entrants:
+        if self._refusal and not self._showings:
             raise self._refusal
         return self._record
 
@@ -127,40 +102,34 @@ class _Contest:
                 group.start_soon(work)
 
     async def _enter(self, entry: Entry) -> Verdict | None:
-        if hazard := self._hazard(entry):
+        if hazard := self._ring.hazard(entry):
             self._notes.append(f"{entry.label} was not started, because {hazard}.")
             return None
+
+        def ended(showing: Showing) -> None:
+            self._showings[entry] = showing
+            self._notes += showing.remarks
+            self._audience.finished(showing.score.candidate)
+            with suppress(OSError):
+                self._save("running")
+
+        self._at_work.add(entry)
         try:
-            entrant = self._new_entrant(entry)
+            observe = partial(self._audience.heard, entry.label)
+            await self._ring.compete(entry, self._record.comparison_id, observe, ended)
         except VerilaneError as error:
             self._refusal = error
             self._notes.append(f"{entry.label} was not started. {error.message}")
-            return None
-        self._entrants.append(entrant)
-        try:
-            await entrant.compete(self._settings_notes)
         finally:
-            judgment = self._commons.judgments.get(entrant.run.candidate.tree)
-            self._scores[entrant.run_id] = score = entrant.score(self._entries.index(entry), judgment)
-            self._notes += entrant.remarks
-            self._audience.finished(score.candidate)
-            with suppress(OSError):
-                self._save("running")
-        return score.candidate.verdict
+            self._at_work.discard(entry)
+        return self._showings[entry].score.candidate.verdict if entry in self._showings else None
 
-    def _hazard(self, entry: Entry) -> str | None:
-        """What an earlier candidate has left behind that this one would run, or be blamed for."""
-        found = {each.code for score in self._scores.values() for each in score.candidate.findings}
-        if "source_changed" in found:
-            return "your repository was changed during the comparison"
-        for cli in entry.clis:
-            tampered = self._commons.tampered.intersection(state_folders(cli, self._caller.environ))
-            if tampered and (changed := self._commons.marks[cli.name]()):
-                return f"the settings of {cli.name} were changed during the comparison: {some(changed)}"
-        return None
+    @property
+    def _scores(self) -> list[Score]:
+        return [showing.score for showing in self._showings.values()]
 
     def _shared_blame(self) -> list[str]:
-        rows = [score.candidate for score in self._scores.values()]
+        rows = [score.candidate for score in self._scores]
         blamed = {
             reason: [row.label for row in rows if row.terminal_reason == reason]
             for reason in ("agent_settings_changed", "source_changed")
@@ -172,72 +141,44 @@ class _Contest:
             if len(labels) > 1 and self._jobs > 1
         ]
 
-    def _new_entrant(self, entry: Entry) -> Entrant:
-        others = [each for each in self._entries if each is not entry]
-        environ, settings, site = self._caller.environ, self._settings, self._sites[entry]
-
-        def gaps(backend: str) -> list[str]:
-            at_once = self._jobs > 1
-            return list(
-                gaps_between(
-                    entry, others, backend=backend, at_once=at_once, settings=settings, environ=environ
-                )
-            )
-
-        def observe(event: Event) -> None:
-            rivals.heard(event)
-            self._audience.heard(entry.label, event)
-
-        hidden = [site.store.directory, *(self._sites[each].work_dir for each in others)]
-        rivals = Rivals(self._commons, hidden, gaps)
-        request = new_request(site, self._base, settings, entry.task)
-        request = request.model_copy(update={"group": self._record.comparison_id})
-        caller = replace(self._caller, observe=observe, stop=None)
-        run = Run(site, self._base, request, caller, credentials=self._keys, company=rivals)
-        return Entrant(entry, run, rivals)
-
     async def _cross_examine(self) -> None:
-        parties = {each.run_id: each.party for each in self._entrants if each.party}
-        verified = any(each.candidate.verdict is Verdict.VERIFIED for each in self._scores.values())
-        if self._terms.first and verified:
+        showings = (self._showings.get(entry) for entry in self._entries)
+        parties = [each for each in showings if each and each.examined]
+        if self._terms.first and any(each.candidate.verdict is Verdict.VERIFIED for each in self._scores):
             self._notes.append("--first stopped at the first verified patch, so none was cross-examined.")
-        elif len(parties) > 1 and not any(each.tests for each in parties.values()):
+        elif len(parties) > 1 and not any(each.has_tests for each in parties):
             self._notes.append("No candidate brought a test that passes, so none was cross-examined.")
         elif len(parties) > 1:
-            site = replace(self._site, before=fingerprint(self._site.source))
-            logs = Path(self._record.comparison_dir, "logs")
-            try:
-                hearing = Hearing(parties, self._commons, site.work_dir, logs, self._jobs)
-                self._matrix = await hearing.hold(self._audience.examining)
-            finally:
-                if spoilt := damage(site.store):
-                    self._notes.append(spoilt.message)
-                found = check_source(site, next(iter(parties.values())).job.backend)
-                if paths := [each.path or "." for each in found if each.severity is Severity.REJECT]:
-                    self._spoilt = True
-                    self._notes.append(f"Look at these before you run anything: {some(paths)}.")
+            runs, logs = (
+                [each.score.candidate.run_id for each in parties],
+                Path(self._record.comparison_dir, "logs"),
+            )
+            await self._ring.examine(runs, logs, self._audience.examining, self._minutes)
 
     def _save(self, state: str) -> None:
-        ranked = rank(in_the_field(list(self._scores.values()), self._matrix))
-        criterion, why = explain(ranked, self._matrix)
-        if self._spoilt:
+        matrix = self._minutes.matrix
+        ranked = rank(in_the_field(self._scores, matrix))
+        criterion, why = explain(ranked, matrix)
+        if self._minutes.spoilt:
             criterion = None
             why = "Your repository changed during cross-examination, and a test may have done it."
         elif state == "running":
             criterion, why = None, "The comparison has not finished."
         elif state == "cancelled" and criterion:
             why = f"The comparison was stopped before its end. So far: {why}"
-        started = {each.entry for each in self._entrants}
+        started = {*self._at_work, *self._showings}
         facts = {
             "state": state,
             "seconds": round(time.monotonic() - self._began, 3),
             "candidates": [score.candidate for score in ranked],
             "not_started": [entry.label for entry in self._entries if entry not in started],
-            "matrix": self._matrix,
+            "matrix": matrix,
             "winner": ranked[0].candidate.run_id if criterion else None,
             "decided_by": criterion,
             "why": why,
-            "notes": self._notes,
+            "notes": [*self._notes, *self._minutes.notes],
         }
-        self._record = redacted(Comparison.model_validate({**dict(self._record), **facts}), self._secrets)
+        self._record = redacted(
+            Comparison.model_validate({**dict(self._record), **facts}), self._ring.secrets
+        )
         save_comparison(self._record)

@@ -2,37 +2,72 @@
 
 import hashlib
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import anyio
 
 from verilane.contracts.agent import Usage
 from verilane.contracts.comparison import Candidate, PatchSize
 from verilane.contracts.errors import VerilaneError, first_error
+from verilane.contracts.events import Event
 from verilane.contracts.findings import Finding, Severity
+from verilane.contracts.request import Request
 from verilane.contracts.sandbox import SandboxReport
 from verilane.contracts.verdicts import Verdict
 from verilane.host.files import entries, remove_tree
+from verilane.runs.compare.gaps import gaps_between
 from verilane.runs.compare.lineup import Entry
 from verilane.runs.compare.patches import is_inert, size_of
 from verilane.runs.compare.ranking import Score
-from verilane.runs.compare.sharing import Judgment, Rivals
+from verilane.runs.compare.ring import Showing
+from verilane.runs.compare.sharing import Commons, Rivals
 from verilane.runs.ladder import Ladder
+from verilane.runs.plan import Caller, Site
 from verilane.runs.run import Run
 from verilane.verify.cross_tests import Party, party
 from verilane.verify.job import Job
+from verilane.workspace.store import Base
 
 _EXAMINED = (Verdict.VERIFIED, Verdict.NEEDS_REVIEW, Verdict.FAILED)
 
 
+@dataclass(frozen=True)
+class Field:
+    """The other candidates, as one of them has to do with them."""
+
+    others: Sequence[Entry]
+    at_once: bool
+    commons: Commons
+    hidden: Sequence[Path]
+    keys: Mapping[str, str]
+
+
 class Entrant:
-    def __init__(self, entry: Entry, run: Run, rivals: Rivals) -> None:
-        self.entry, self.run, self._rivals = entry, run, rivals
-        self.run_id = run.bundle.run_id
+    def __init__(
+        self, entry: Entry, field: Field, site: Site, base: Base, request: Request, caller: Caller
+    ) -> None:
+        def gaps(backend: str) -> list[str]:
+            settings, environ, at_once = request.settings, caller.environ, field.at_once
+            return list(
+                gaps_between(
+                    entry, field.others, backend=backend, at_once=at_once, settings=settings, environ=environ
+                )
+            )
+
+        def observe(event: Event) -> None:
+            self._rivals.heard(event)
+            caller.observe(event)
+
+        self.entry, self._commons = entry, field.commons
+        self._rivals = Rivals(field.commons, field.hidden, gaps)
+        own = replace(caller, observe=observe)
+        self.run = Run(site, base, request, own, credentials=field.keys, company=self._rivals)
+        self.run_id = self.run.bundle.run_id
         self.party: Party | None = None
         """Its code and tests for cross-examination. None unless the judge has already let them run."""
-        self.remarks: list[str] = []
         self._unfinished: Finding | None = None
 
     async def compete(self, notes: Sequence[Finding]) -> None:
@@ -45,8 +80,9 @@ class Entrant:
                 with anyio.CancelScope(shield=True), suppress(OSError):
                     await anyio.to_thread.run_sync(self._clear)
 
-    def score(self, place: int, judgment: Judgment | None) -> Score:
-        run, job = self.run, self._rivals.job
+    def showing(self, place: int) -> Showing:
+        run, job, remarks = self.run, self._rivals.job, []
+        judgment = self._commons.judgments.get(run.candidate.tree)
         size, inert = PatchSize(files=len(run.candidate.changes)), False
         try:
             if job and run.result and run.result.verdict in _EXAMINED and run.proof.reports:
@@ -57,9 +93,10 @@ class Entrant:
             inert = code is not None and is_inert(run.site.store, run.base, code)
         except Exception as error:
             cause = self._explained(error).message
-            self.remarks.append(f"The patch of {self.entry.label} could not be taken apart. {cause}")
+            remarks.append(f"The patch of {self.entry.label} could not be taken apart. {cause}")
         findings = [*run.candidate.findings, *(judgment.findings if judgment else ())]
-        return Score(self._row(size), place, inert, findings)
+        score = Score(self._row(size), place, inert, findings)
+        return Showing(score, remarks, bool(self.party), bool(self.party and self.party.tests))
 
     async def _work(self, job: Job) -> None:
         try:

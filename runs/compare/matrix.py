@@ -1,7 +1,7 @@
 """Cross-examination: every candidate's tests against every other's code."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
@@ -9,11 +9,43 @@ from pathlib import Path
 import anyio
 
 from verilane.contracts.comparison import CrossCell
+from verilane.contracts.errors import VerilaneError
+from verilane.contracts.findings import Severity
+from verilane.runs.compare.ring import Minutes, Progress
 from verilane.runs.compare.sharing import Commons
+from verilane.runs.plan import Site
+from verilane.runs.source_check import check_source
 from verilane.verify.cross import Answers, examine, test_ids, unanswered
 from verilane.verify.cross_tests import Party
+from verilane.workspace.invariant import fingerprint
+from verilane.workspace.layered import damage
+from verilane.workspace.names import some
+
+UNHEARD = "The ranking is without cross-examination."
 
 _UNSTEADY = "It does not pass on its author's own code when it is run this way."
+
+
+async def cross_examine(
+    site: Site,
+    parties: Mapping[str, Party],
+    commons: Commons,
+    logs: Path,
+    jobs: int,
+    progress: Progress,
+    minutes: Minutes,
+) -> None:
+    site = replace(site, before=fingerprint(site.source))
+    try:
+        minutes.matrix = await Hearing(parties, commons, site.work_dir, logs, jobs).hold(progress)
+    finally:
+        if damaged := damage(site.store):
+            minutes.matrix = []
+            minutes.notes.append(f"{UNHEARD} {damaged.message}")
+        found = check_source(site, next(iter(parties.values())).job.backend)
+        if paths := [each.path or "." for each in found if each.severity is Severity.REJECT]:
+            minutes.spoilt = True
+            minutes.notes.append(f"Look at these before you run anything: {some(paths)}.")
 
 
 class Hearing:
@@ -29,7 +61,7 @@ class Hearing:
         self._pairs = [pair for pair in permutations(by_tree.values(), 2) if parties[pair[0]].tests]
         self._answers: dict[tuple[str, str], Answers] = {}
 
-    async def hold(self, progress: Callable[[int, int], None]) -> list[CrossCell]:
+    async def hold(self, progress: Progress) -> list[CrossCell]:
         await self._ask_all(self._pairs, progress)
         # Tests that passed in their author's whole suite may still need its order, or be flaky.
         accusers = dict.fromkeys(author for (author, _), answers in self._answers.items() if answers.failed)
@@ -41,7 +73,7 @@ class Hearing:
                 answers.excuse(unsteady, _UNSTEADY)
         return [self._cell(a, b) for a, b in permutations(self._parties, 2) if self._parties[a].tests]
 
-    async def _ask_all(self, pairs: Sequence[tuple[str, str]], progress: Callable[[int, int], None]) -> None:
+    async def _ask_all(self, pairs: Sequence[tuple[str, str]], progress: Progress) -> None:
         async def ask(author: str, other: str) -> None:
             self._answers[author, other] = await self._ask(author, other)
             progress(len(self._answers), len(pairs))
@@ -59,6 +91,8 @@ class Hearing:
             async with self._limit, self._commons.turn_to_check(job):
                 logs.mkdir(mode=0o700, parents=True)
                 return await examine(job, asking, self._parties[other])
+        except VerilaneError as error:
+            return unanswered(asking, f"It could not be run. {error.message}")
         except Exception as error:  # One cell's trouble must not cost the others their results.
             return unanswered(asking, f"It could not be run: {error!r}")
 

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
-from verilane.contracts.errors import UsageError
+import anyio
+
+from verilane.contracts.errors import UsageError, VerilaneError
 from verilane.contracts.evaluation import Dropped, EvalTask
+from verilane.contracts.request import Task
 from verilane.runs.bundle import replace_file
 from verilane.runs.choice import require_rules_to_hold
 from verilane.runs.evals.cases import Case, prepare
@@ -16,6 +20,7 @@ from verilane.runs.evals.suite import dump_suite
 from verilane.runs.evals.tasks import Spec
 from verilane.runs.evals.trials import task_for
 from verilane.runs.evals.validation import leaked, validate
+from verilane.runs.evals.venue import Venue
 from verilane.runs.personal import MEASURED
 from verilane.runs.plan import Caller
 from verilane.runs.rungs import credentials
@@ -33,6 +38,7 @@ class Admission:
     ledger: Ledger
     caller: Caller
     tell: Tell
+    venue: Venue
 
     async def cases(self) -> list[Case]:
         ledger, wanted = self.ledger, self.order.from_history
@@ -41,41 +47,62 @@ class Admission:
         ready = (self._prepare(spec) for spec in self.offer.specs if spec.task.id not in gone)
         # A mistake in a suite's last task is reported before its first one is paid for.
         ready = ready if wanted else list(ready)
-        cases = []
-        for case in ready:
+        cases: list[Case] = []
+        waiting, width = iter(ready), 1 if self.venue.here else self.order.jobs
+        # No more at once than are still wanted, so that the same are tried as one by one.
+        while batch := list(islice(waiting, min(width, wanted - len(cases)) if wanted else width)):
             ledger.update(state="running")
-            if dropped := case if isinstance(case, Dropped) else await self._admit(case):
-                ledger.update(dropped=[*ledger.record.dropped, dropped])
-                self.tell(f"Dropped {dropped.task}: {dropped.reason}")
-            elif isinstance(case, Case):
-                cases.append(case)
-            if len(cases) == wanted:
-                break
+            for case, outcome in zip(batch, await self._examine_all(batch), strict=True):
+                if isinstance(outcome, VerilaneError):
+                    raise outcome
+                if outcome:
+                    ledger.update(dropped=[*ledger.record.dropped, outcome])
+                    self.tell(f"Dropped {outcome.task}: {outcome.reason}")
+                elif isinstance(case, Case):
+                    self._enrol(case)
+                    cases.append(case)
         self._conclude(cases)
         return cases
 
     def _prepare(self, spec: Spec) -> Case | Dropped:
-        environ, name = self.caller.environ, spec.task.id
+        environ, name, here = self.caller.environ, spec.task.id, self.venue.here
         # A mined task has the flags' settings in it already.
         rules = dict.fromkeys(("deny", "permit", "forbid")) if self.order.from_history else {}
         flags = self.order.options.model_copy(update=rules)
         try:
-            case = prepare(spec, self.ledger.path / "tasks" / name, flags, self.offer.hide, environ)
+            case = prepare(
+                spec, self.ledger.path / "tasks" / name, flags, self.offer.hide, environ, here=here
+            )
         except UsageError as error:
             if self.order.from_history and error.code in ("no_checks", "bad_config", "objects_missing"):
                 return Dropped(task=name, reason=error.code, message=error.message)
             raise UsageError(error.code, f"Task {name}: {error.message}") from None
-        for entrant in (each for each in self.entrants if each.rungs):
-            task = task_for(case, entrant.rungs)
+        for task in self._tasks(case) if here else ():
             require_rules_to_hold(task, case.settings)
             credentials(task, case.settings, environ, roles=MEASURED.roles)
         return case
 
-    async def _admit(self, case: Case) -> Dropped | None:
+    async def _examine_all(self, batch: Sequence[Case | Dropped]) -> list[Dropped | VerilaneError | None]:
+        """One task's error waits for the others, whose runs would else be cancelled."""
+        outcomes: list[Dropped | VerilaneError | None] = [None] * len(batch)
+
+        async def examine(index: int, case: Case | Dropped) -> None:
+            try:
+                outcomes[index] = case if isinstance(case, Dropped) else await self._examine(case)
+            except VerilaneError as error:
+                outcomes[index] = error
+
+        async with anyio.create_task_group() as group:
+            for index, case in enumerate(batch):
+                group.start_soon(examine, index, case)
+        return outcomes
+
+    async def _examine(self, case: Case) -> Dropped | None:
         record, task = self.ledger.record, case.task
         # Given patches were written elsewhere, so what is installed here cannot have helped them.
-        dropped = None if self.order.predictions else leaked(case)
-        if any(each.id == task.id for each in record.tasks):
+        path = None if self.order.predictions else await self.venue.leak(case, self._tasks(case), record)
+        dropped = leaked(task.id, path) if path else None
+        if self._enrolled(case):
             if dropped:
                 raise UsageError(dropped.reason, f"Task {task.id}: {dropped.message}")
             return None
@@ -84,12 +111,20 @@ class Admission:
         if not dropped and (self.order.validate or self.order.from_history or lenient):
             subject = task.prompt.partition("\n")[0][:60]
             self.tell(f"Validating {task.id}: {subject}")
-            dropped = await validate(case, record.eval_id, self.caller)
-        if not dropped:
-            expected = task.expected_files or []
-            entry = EvalTask(id=task.id, prompt=task.prompt, base_commit=case.commit, expected_files=expected)
-            self.ledger.update(tasks=[*record.tasks, entry])
+            dropped = await validate(case, record, self.venue, self.caller)
         return dropped
+
+    def _tasks(self, case: Case) -> list[Task]:
+        return [task_for(case, each.rungs) for each in self.entrants if each.rungs]
+
+    def _enrolled(self, case: Case) -> bool:
+        return any(each.id == case.task.id for each in self.ledger.record.tasks)
+
+    def _enrol(self, case: Case) -> None:
+        if not self._enrolled(case):
+            task, expected = case.task, case.task.expected_files or []
+            entry = EvalTask(id=task.id, prompt=task.prompt, base_commit=case.commit, expected_files=expected)
+            self.ledger.update(tasks=[*self.ledger.record.tasks, entry])
 
     def _conclude(self, cases: Sequence[Case]) -> None:
         ledger, wanted = self.ledger, self.order.from_history

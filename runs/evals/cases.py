@@ -44,9 +44,12 @@ class Case:
 
 
 def prepare(
-    spec: Spec, folder: Path, flags: Options, hide: Sequence[Path], environ: Mapping[str, str]
+    spec: Spec, folder: Path, flags: Options, hide: Sequence[Path], environ: Mapping[str, str], *, here: bool
 ) -> Case:
-    """`folder` is the task's own, inside the eval's. It stays, since the task's runs refer to it."""
+    """`folder` is the task's own, inside the eval's. It stays, since the task's runs refer to it.
+
+    `here`: whether those runs are made on this machine.
+    """
     task = spec.task
     repository = spec.repository or _new_repository(folder / "base" / "project", spec.files)
     with open_site(repository) as site:
@@ -55,11 +58,12 @@ def prepare(
         hidden = spec.hidden or (_tests_of(site, solution) if solution and task.solution_commit else {})
         _write(folder / "hidden", hidden)
         settings, notes = _settings(site, base, task, flags, folder / "hidden" if hidden else None)
-        check_variables(settings.check_env, environ)
+        if here:
+            check_variables(settings.check_env, environ)
         for path in (repository / name for name in ignored_files(site.store, settings.carry)):
             if any(map(path.is_relative_to, hide)):
                 raise UsageError("answer_exposed", f"`carry` would show {path} to the agent. Narrow it.")
-        leak = installed_answer(site, base, solution, settings.carry, environ) if solution else None
+        leak = installed_answer(site, base, solution, settings.carry, environ) if solution and here else None
     settings, patch = with_models_resolved(settings, environ), solution.patch if solution else None
     return Case(task, repository, base.commit, settings, notes, hide, patch, leak)
 

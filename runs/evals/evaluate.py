@@ -13,18 +13,21 @@ import anyio
 
 from verilane import __version__
 from verilane.contracts.evaluation import Evaluation
-from verilane.host.backends import select_backend
 from verilane.policy.settings import load_user_config
 from verilane.runs.evals.admission import Admission
 from verilane.runs.evals.entrants import Entrant, agents, authors
 from verilane.runs.evals.ledger import Ledger, open_ledger, stored_evals
 from verilane.runs.evals.order import Offer, Order, offer_for
-from verilane.runs.evals.schedule import Schedule, Tell
+from verilane.runs.evals.schedule import NO_SANDBOX, Schedule, Tell
+from verilane.runs.evals.venue import Venue
 from verilane.runs.plan import Caller
 from verilane.runs.shelves import repository_around
 
 
-async def evaluate(order: Order, caller: Caller, tell: Tell = lambda line: None) -> Evaluation:
+async def evaluate(
+    order: Order, caller: Caller, tell: Tell = lambda line: None, venue: Venue | None = None
+) -> Evaluation:
+    venue = venue or Venue()
     with ExitStack() as stack:
         offer = offer_for(order, caller, stack)
         if offer.shipped and not shutil.which("python3", path=caller.environ.get("PATH", "")):
@@ -33,16 +36,16 @@ async def evaluate(order: Order, caller: Caller, tell: Tell = lambda line: None)
         if order.predictions or not (order.runtimes or order.needs_agent):
             entrants = authors(order.predictions, offer.ids) if order.predictions else []
         else:
-            entrants = await agents(order.runtimes, order.options, caller.environ)
-        backend = await select_backend(order.options.sandbox or load_user_config().sandbox or "auto")
-        ledger = _open(order, offer, entrants, caller, tell, stack)
-        admission = Admission(order, offer, entrants, ledger, caller, tell)
+            entrants = await agents(order.runtimes, order.options, caller.environ, venue)
+        bare = await venue.lacks_sandbox(order.options)
+        ledger = _open(order, offer, entrants, caller, tell, stack, venue)
+        admission = Admission(order, offer, entrants, ledger, caller, tell, venue)
         complete = None
         with caller.stop or anyio.CancelScope():
             cases = await admission.cases()
-            if backend.report.backend == "none":
-                ledger.note("With no sandbox nothing is verified, and agents can read the hidden tests.")
-            schedule = Schedule(ledger, cases, entrants, caller, tell)
+            if bare:
+                ledger.note(NO_SANDBOX)
+            schedule = Schedule(ledger, cases, entrants, caller, tell, venue)
             ledger.collect()
             complete = await schedule.run(order.jobs)
         ledger.collect()
@@ -52,12 +55,18 @@ async def evaluate(order: Order, caller: Caller, tell: Tell = lambda line: None)
 
 
 def _open(
-    order: Order, offer: Offer, entrants: Sequence[Entrant], caller: Caller, tell: Tell, stack: ExitStack
+    order: Order,
+    offer: Offer,
+    entrants: Sequence[Entrant],
+    caller: Caller,
+    tell: Tell,
+    stack: ExitStack,
+    venue: Venue,
 ) -> Ledger:
     user = load_user_config().model_dump() | {"roles": None}  # It uses none, so mending one loses no trial.
     settings = [order.options.model_dump(), user, order.trials, order.validate]
     fingerprint = hashlib.sha256(
-        ascii([__version__, offer.identity, entrants, settings]).encode()
+        ascii([__version__, offer.identity, entrants, settings, *venue.identity]).encode()
     ).hexdigest()
     others = [] if order.fresh else [each for each in stored_evals() if each.state != "finished"]
     earlier = next((each for each in others if each.fingerprint == fingerprint), None)

@@ -50,7 +50,11 @@ class Ledger:
             self.update(notes=[*self.record.notes, text.encode(errors="backslashreplace").decode()])
 
     def begin(self, slot: Slot, run_id: str) -> None:
-        self.update(unfinished=[*self.record.unfinished, slot.model_copy(update={"run_id": run_id})])
+        others = [each for each in self.record.unfinished if each.run_id != run_id]
+        self.update(unfinished=[*others, slot.model_copy(update={"run_id": run_id})])
+
+    def withdraw(self, run_id: str) -> None:
+        self.update(unfinished=[each for each in self.record.unfinished if each.run_id != run_id])
 
     def finish(self, trial: Trial) -> None:
         record = self.record

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from verilane.contracts.events import CommandStarted, Event
 from verilane.contracts.findings import Finding, Severity
 from verilane.contracts.request import Request, Rung, Task
 from verilane.contracts.result import RunResult
@@ -11,15 +11,14 @@ from verilane.runs.evals.cases import Case
 from verilane.runs.judge import judge
 from verilane.runs.ladder import Ladder
 from verilane.runs.personal import MEASURED
-from verilane.runs.plan import Caller, Site, new_request, open_site
+from verilane.runs.plan import Caller, Site, new_request
 from verilane.runs.run import Run
 from verilane.runs.rungs import credentials
 from verilane.verify.job import Job
-from verilane.workspace.intake import take_patch
-from verilane.workspace.store import Base
+from verilane.workspace.store import Base, Candidate
 
 Begun = Callable[[str], None]
-"""Is told the run's id before anything runs."""
+"""Is told the run's id as soon as it has a bundle on this machine."""
 
 _UNSEEN = ("hidden_tests_failed", "expected_file_missing")
 """A second chance after these would itself tell the agent that something it cannot see has failed."""
@@ -40,47 +39,36 @@ def task_for(case: Case, rungs: Sequence[Rung]) -> Task:
     return Task(text=case.task.prompt, **dict(rungs[0]), fallbacks=list(rungs[1:]))
 
 
-async def run_agent(case: Case, rungs: Sequence[Rung], group: str, caller: Caller, begun: Begun) -> RunResult:
-    task = task_for(case, rungs)
-    with open_site(case.repository) as site:
-        base = site.store.at(case.commit)
-        run = _new_run(site, base, case, new_request(site, base, case.settings, task), group, caller)
-        begun(run.bundle.run_id)
-        return await run.conduct(
-            lambda job: Ladder(run, _guarded(job, case), task, final=_UNSEEN).climb(), case.notes
-        )
+def trial_request(site: Site, base: Base, case: Case, task: Task | None, group: str) -> Request:
+    own = {"group": group, "expected_files": case.task.expected_files or []}
+    return new_request(site, base, case.settings, task).model_copy(update=own)
 
 
-async def run_patch(
-    case: Case, patch: bytes, group: str, caller: Caller, begun: Begun = lambda run_id: None
+async def conduct_trial(
+    site: Site,
+    base: Base,
+    request: Request,
+    caller: Caller,
+    *,
+    given: Candidate | None,
+    hide: Sequence[Path],
+    notes: Sequence[Finding],
+    begun: Begun = lambda run_id: None,
 ) -> RunResult:
-    with open_site(case.repository) as site:
-        base = site.store.at(case.commit)
-        candidate = take_patch(site.store, base, patch)
-        run = _new_run(site, base, case, new_request(site, base, case.settings), group, caller)
-        begun(run.bundle.run_id)
+    """Judge the `given` patch, or else what the request's agent makes."""
+    task, settings = request.task, request.settings
+    keys = credentials(task, settings, caller.environ, roles=MEASURED.roles) if task else {}
+    run = _Run(site, base, request, caller, credentials=keys)
+    begun(run.bundle.run_id)
 
-        async def work(job: Job) -> None:
-            run.take(candidate)
-            await judge(run, _guarded(job, case))
+    async def work(job: Job) -> None:
+        project = replace(job.project, hide=[*job.project.hide, *hide])
+        # Hidden tests are the evidence, where a task has them.
+        job = replace(job, project=project, needs_evidence=not settings.hidden_tests)
+        if task:
+            await Ladder(run, job, task, final=_UNSEEN).climb()
+        else:
+            run.take(given or run.untouched)
+            await judge(run, job)
 
-        return await run.conduct(work, case.notes)
-
-
-def _new_run(site: Site, base: Base, case: Case, request: Request, group: str, caller: Caller) -> _Run:
-    def observe(event: Event) -> None:
-        if isinstance(event, CommandStarted):
-            caller.observe(event)
-
-    keys = (
-        credentials(request.task, case.settings, caller.environ, roles=MEASURED.roles) if request.task else {}
-    )
-    own = replace(caller, observe=observe, stop=None)
-    trial = request.model_copy(update={"group": group, "expected_files": case.task.expected_files or []})
-    return _Run(site, base, trial, own, credentials=keys)
-
-
-def _guarded(job: Job, case: Case) -> Job:
-    """Hidden tests are the evidence, where a task has them."""
-    project = replace(job.project, hide=[*job.project.hide, *case.hide])
-    return replace(job, project=project, needs_evidence=not case.settings.hidden_tests)
+    return await run.conduct(work, notes)

@@ -2,37 +2,35 @@
 
 from dataclasses import replace
 
-from verilane.contracts.evaluation import Dropped
+from verilane.contracts.evaluation import Dropped, Evaluation
 from verilane.contracts.findings import decide
 from verilane.contracts.result import RunResult
 from verilane.contracts.verdicts import Verdict
 from verilane.runs.evals.cases import Case
 from verilane.runs.evals.scoring import cause
-from verilane.runs.evals.trials import run_patch
+from verilane.runs.evals.venue import Booking, Venue
 from verilane.runs.plan import Caller
 
 # The judge runs no check for an empty patch.
 _IDLE = b"--- /dev/null\n+++ b/verilane-idle.md\n@@ -0,0 +1 @@\n+This patch solves nothing.\n"
 
 
-def leaked(case: Case) -> Dropped | None:
-    if not case.leak:
-        return None
+def leaked(task: str, path: str) -> Dropped:
     message = (
-        f"An agent could read the solution in {case.leak}. "
+        f"An agent could read the solution in {path}. "
         "Remove that copy, or replace it with an editable install of this checkout."
     )
-    return Dropped(task=case.task.id, reason="answer_installed", message=message)
+    return Dropped(task=task, reason="answer_installed", message=message)
 
 
-async def validate(case: Case, group: str, caller: Caller) -> Dropped | None:
+async def validate(case: Case, evaluation: Evaluation, venue: Venue, caller: Caller) -> Dropped | None:
     """The judge must verify the solution, if there is one, and must fail a patch that does nothing."""
 
     def dropped(reason: str, message: str, result: RunResult) -> Dropped:
         return Dropped(task=case.task.id, reason=reason, message=message, run_id=result.run_id)
 
     if case.solution is not None:
-        result = await run_patch(case, case.solution, group, caller)
+        result = await venue.run(Booking(evaluation, [case.task.id, "solution"], case, case.solution), caller)
         if not _passes(result):
             message = f"Its solution ends {result.verdict} ({result.terminal_reason}). {cause(result)}"
             return dropped("solution_not_verified", message.strip(), result)
@@ -41,7 +39,7 @@ async def validate(case: Case, group: str, caller: Caller) -> Dropped | None:
         task=case.task.model_copy(update={"expected_files": None}),
         settings=case.settings.model_copy(update={"allow": [], "deny": []}),
     )
-    result = await run_patch(open_case, _IDLE, group, caller)
+    result = await venue.run(Booking(evaluation, [case.task.id, "idle"], open_case, _IDLE), caller)
     if _passes(result):
         return dropped("passes_on_base", "Its checks and hidden tests pass without a solution.", result)
     if result.verdict is not Verdict.FAILED:

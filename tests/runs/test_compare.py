@@ -28,6 +28,7 @@ from support.contests import (
     writing,
 )
 from support.fake_cli import COMPLETED, STARTED, install_raw_codex, printing
+from support.layers import ALWAYS, cached_trees, overlay_backend
 from verilane.contracts.config import Options
 from verilane.contracts.errors import UsageError
 from verilane.host.places import state_dir
@@ -382,3 +383,23 @@ def test_a_terminal_gets_a_table_in_which_an_agents_words_stay_text(repo, tmp_pa
         terminal.expect_exact("Winner: codex:right")
         terminal.expect(pexpect.EOF)
     assert terminal.exitstatus == 0
+
+
+@real
+@pytest.mark.parametrize("on_base", [False, True])
+def test_a_cache_that_changes_in_cross_examination_voids_it_and_is_reported(contest, monkeypatch, on_base):
+    overlay_backend()
+    for name, value in ALWAYS.items():
+        monkeypatch.setenv(name, value)
+
+    class Meddler(Audience):
+        def examining(self, done, total):
+            (cached_trees()[0] / ".gitignore").write_text("")
+
+    right = {"stats.py": RIGHT, "test_stats.py": suite(**OLD, half=HALF)}
+    other = {"test_stats.py": suite(**OLD, one="self.assertEqual(median([1]), 1)")}
+    record = contest({"right": right, "other": other if on_base else {"stats.py": ROUNDS}}, Meddler())
+    assert (record.state, record.matrix) == ("finished", [])
+    assert [each.cross_penalty for each in record.candidates] == [0, 0]
+    [note] = record.notes
+    assert note.startswith("The ranking is without cross-examination. The cached tree in ")
