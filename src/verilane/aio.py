@@ -1,5 +1,7 @@
 """The API for asyncio and trio. The engine has a thread of its own, so it never blocks your loop."""
 
 from verilane.api.awaitable import apply, compare, gate, resume, run
+from verilane.api.streams import AsyncStream
+from verilane.api.streams import async_stream as stream
 
-__all__ = ["apply", "compare", "gate", "resume", "run"]
+__all__ = ["AsyncStream", "apply", "compare", "gate", "resume", "run", "stream"]
