@@ -57,7 +57,7 @@ def as_options(settings: Mapping[str, object], kind: type, **more: object) -> Op
     for name in given.keys() - kind.__annotations__.keys():
         raise _unknown(name, kind)
     if isinstance(hidden := given.get("hidden_tests"), str | os.PathLike) and os.fspath(hidden).strip():
-        given["hidden_tests"] = os.path.abspath(os.path.expanduser(hidden))
+        given["hidden_tests"] = os.path.join(os.getcwd(), os.path.expanduser(hidden))
     try:
         return Options.model_validate(
             {name: value for name, value in (given | more).items() if value not in (None, [], ())}

@@ -5,7 +5,13 @@ import queue
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, contextmanager, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import anyio
@@ -13,7 +19,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream
 
 from verilane.contracts.comparing import ComparisonEvent
 from verilane.contracts.comparison import Comparison
-from verilane.contracts.errors import UsageError, first_error
+from verilane.contracts.errors import UsageError
 from verilane.contracts.events import Event
 from verilane.contracts.result import RunResult
 from verilane.runs.cancel import Cancel, on_cancel
@@ -56,7 +62,9 @@ class Stream(Generic[_Event, _Result]):
 class AsyncStream(Generic[_Event, _Result]):
     """A call under way. Get one from `aio.stream`."""
 
-    def __init__(self, events: MemoryObjectReceiveStream[_Event], outcome: Future[_Result], stop: Cancel) -> None:
+    def __init__(
+        self, events: MemoryObjectReceiveStream[_Event], outcome: Future[_Result], stop: Cancel
+    ) -> None:
         self._events, self._outcome, self._stop = events, outcome, stop
         self._over = False
 
@@ -151,7 +159,9 @@ def _on_a_thread(call: Callable[..., Any], args: Any, kwargs: Any) -> Iterator[S
 
 
 @asynccontextmanager
-async def _in_a_task(call: Callable[..., Any], args: Any, kwargs: Any) -> AsyncIterator[AsyncStream[Any, Any]]:
+async def _in_a_task(
+    call: Callable[..., Any], args: Any, kwargs: Any
+) -> AsyncIterator[AsyncStream[Any, Any]]:
     send, receive = anyio.create_memory_object_stream[Any]()
     outcome, stop = Future[Any](), Cancel()
 

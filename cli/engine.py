@@ -3,14 +3,16 @@
 import json
 import signal
 import sys
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import anyio
 from pydantic import BaseModel, ValidationError
 
+from verilane.api.settings import first_problem
+from verilane.api.wording import RewordedError
 from verilane.cli.progress import Progress
 from verilane.cli.screen import Screen
 from verilane.cli.summary import print_result
@@ -18,6 +20,7 @@ from verilane.contracts import limits
 from verilane.contracts.config import Options
 from verilane.contracts.errors import UsageError
 from verilane.contracts.result import RunResult
+from verilane.runs.cancel import Cancel
 from verilane.runs.history import open_run
 from verilane.runs.plan import Caller
 
@@ -32,10 +35,7 @@ def flag_options(**values: Any) -> Options:
             {name: value for name, value in values.items() if value not in (None, [])}
         )
     except ValidationError as invalid:
-        error = invalid.errors()[0]
-        name = str(error["loc"][0])
-        problem = "it is empty" if error["type"] == "string_pattern_mismatch" else error["msg"].lower()
-        problem = problem.removeprefix("value error, ")
+        name, problem = first_problem(invalid)
         raise UsageError(
             "bad_usage", f"Bad --{_FLAGS.get(name, name).replace('_', '-')}: {problem}."
         ) from None
@@ -55,6 +55,30 @@ def read_input(name: str, what: str) -> bytes:
     return data
 
 
+def _stop_signals() -> list[signal.Signals]:
+    wanted = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    # nohup's choice to ignore a hang-up stands.
+    return [sig for sig in wanted if sig != signal.SIGHUP or signal.getsignal(sig) != signal.SIG_IGN]
+
+
+@contextmanager
+def attended(
+    directory: Path, options: Options | None = None, display: AbstractContextManager[None] | None = None
+) -> Iterator[dict[str, Any]]:
+    """Keywords for a call of the API, with live progress under `display` or a spinner. A signal cancels."""
+    screen, cancel = Screen(sys.stderr), Cancel()
+    settings = options.model_dump(exclude_defaults=True) if options else {}
+    before = {number: signal.signal(number, lambda *_: cancel.cancel()) for number in _stop_signals()}
+    try:
+        with display or screen.busy():
+            yield {"directory": directory, "on_event": Progress(screen), "cancel": cancel, **settings}
+    except RewordedError as error:
+        raise error.original from None
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
 def call(
     directory: Path,
     work: Callable[[Caller], Awaitable[_Result]],
@@ -64,10 +88,7 @@ def call(
     screen = Screen(sys.stderr)
 
     async def stop_on_signal(stop: anyio.CancelScope, *, task_status: Any) -> None:
-        wanted = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        # nohup's choice to ignore a hang-up stands.
-        heard = [sig for sig in wanted if sig != signal.SIGHUP or signal.getsignal(sig) != signal.SIG_IGN]
-        with anyio.open_signal_receiver(*heard) as signals:
+        with anyio.open_signal_receiver(*_stop_signals()) as signals:
             task_status.started()
             async for _ in signals:
                 stop.cancel()

@@ -28,6 +28,9 @@ from verilane.runs.plan import Caller
 _Result = TypeVar("_Result")
 Work = Callable[[Caller], Awaitable[_Result]]
 
+_SIGNAL_SECONDS = 0.25
+"""A signal that the system hands to another thread does not wake this one, where its handler runs."""
+
 
 async def apart(work: Work[_Result], caller: Caller, cancel: Cancel | None = None) -> _Result:
     """`caller.observe`, which may be async, and `caller.ask` are called on this loop.
@@ -86,7 +89,8 @@ def apart_blocking(
                             item.settle(error)
                 if over:
                     break
-                engine.bell.recv(4096)
+                with suppress(TimeoutError):
+                    engine.bell.recv(4096)
         finally:
             engine.stop.cancel()
             engine.join()
@@ -113,7 +117,7 @@ class _Engine(Generic[_Result]):
         self.outcome: Future[_Result] = Future()
         self.bell, self._rope = socket.socketpair()
         """Readable when there is news. Any loop can wait for it, and so can a thread."""
-        self.bell.setblocking(True)
+        self.bell.settimeout(_SIGNAL_SECONDS)
         self._rope.setblocking(False)
         self._backlog = Backlog[Event | int]()
         self._questions: dict[int, _Question] = {}

@@ -1,11 +1,13 @@
 """The command that sets agents side by side."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+import verilane
 from verilane.cli import options as flag
 from verilane.cli.groups import AgentFlags, JudgeFlags, grouped
 
@@ -34,18 +36,16 @@ def compare(
     from verilane.cli.live_result import print_comparison
     from verilane.cli.screen import Screen
     from verilane.policy.yaml_files import decode_text
-    from verilane.runs.compare import contest
-    from verilane.runs.compare.lineup import Terms
+    from verilane.runs.compare.reporter import tell
 
-    options, terms = (
-        judge.options(pass_env=pass_env, **vars(agent)),
-        Terms(runtime or (), samples, jobs, first),
-    )
+    options = judge.options(pass_env=pass_env, **vars(agent))
     text = decode_text(engine.read_input("-", "task"), "The task") if task == "-" else task
     board = Board(Screen(sys.stderr))
-    comparison = engine.call(
-        directory, lambda caller: contest.compare(text, terms, options, caller, board), board.shown()
-    )
+    with engine.attended(directory, options, board.shown()) as common:
+        common["on_event"] = partial(tell, board)
+        comparison = verilane.compare(
+            text, runtimes=runtime or (), samples=samples, jobs=jobs, first=first, **common
+        )
     if as_json:
         engine.print_json(comparison)
     else:

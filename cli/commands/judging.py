@@ -1,11 +1,11 @@
 """The commands that end in a verdict."""
 
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import verilane
 from verilane.cli import options as flag
 from verilane.cli.groups import AgentFlags, JudgeFlags, ReportFlags, RuntimeFlags, grouped
 from verilane.contracts.errors import UsageError
@@ -30,12 +30,12 @@ def run(
     from verilane.cli import engine
     from verilane.cli.formats.publish import reserve
     from verilane.policy.yaml_files import decode_text
-    from verilane.runs.delegate import delegate
 
     reserve(reports.files(), as_json=as_json)
     options = who.options(agent, judge)
     text = decode_text(engine.read_input("-", "task"), "The task") if task == "-" else task
-    result = engine.call(directory, lambda caller: delegate(text, options, caller, model=who.model))
+    with engine.attended(directory, options) as common:
+        result = verilane.run(text, model=who.model, **common)
     return conclude_run(result, directory, reports, apply=apply, as_json=as_json)
 
 
@@ -45,12 +45,12 @@ def conclude_run(
     from verilane.cli import engine
     from verilane.cli.commands.stored import report_applied
     from verilane.cli.formats.publish import publish
-    from verilane.runs.apply import apply_run, may_apply
-    from verilane.runs.history import open_run
+    from verilane.runs.apply import may_apply
 
     if not (apply and may_apply(result)):
         return reports.conclude(result, as_json)
-    applied = engine.call(directory, lambda caller: apply_run(open_run(Path(result.run_dir)), caller))
+    with engine.attended(directory) as common:
+        applied = verilane.apply(result, **common)
     publish(reports.files(), applied.recheck or result, as_json=as_json)
     if applied.exit_code == 0:
         result = result.model_copy(update={"next_step": "Review the change with `git diff`, and commit it."})
@@ -88,7 +88,6 @@ def gate(
     """Judge a patch from anywhere."""
     from verilane.cli import engine
     from verilane.cli.formats.publish import reserve
-    from verilane.runs.gate import gate_patch, gate_range, gate_uncommitted
 
     if [patch is not None, span is not None, worktree, staged].count(True) != 1:
         raise UsageError(
@@ -98,14 +97,11 @@ def gate(
         raise UsageError("bad_usage", "--range names its own base. Leave out --base.")
     reserve(reports.files(), as_json=as_json, inputs=[patch])
     options = judge.options()
-    start = "HEAD" if base is None else base
-    if patch is not None:
-        work = partial(gate_patch, engine.read_input(patch, "patch"), options, base=start)
-    elif span is not None:
-        work = partial(gate_range, span, options)
-    else:
-        work = partial(gate_uncommitted, options, staged=staged, base=start)
-    result = engine.call(directory, partial(work, accept=accept or ()))
+    data = None if patch is None else engine.read_input(patch, "patch")
+    with engine.attended(directory, options) as common:
+        result = verilane.gate(
+            data, commits=span, worktree=worktree, staged=staged, base=base, accept=accept or (), **common
+        )
     return reports.conclude(result, as_json)
 
 
@@ -120,9 +116,8 @@ def resume(
     """Go on with a run that was stopped or killed, repeating no model call and no finished tool."""
     from verilane.cli import engine
     from verilane.cli.formats.publish import reserve
-    from verilane.runs.history import find_bundle
-    from verilane.runs.resume import resume_run
 
     reserve(reports.files(), as_json=as_json)
-    result = engine.call(directory, partial(resume_run, find_bundle(run, directory, anywhere=False)))
+    with engine.attended(directory) as common:
+        result = verilane.resume(run, **common)
     return reports.conclude(result, as_json)
