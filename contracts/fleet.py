@@ -11,6 +11,10 @@ class Fleet(Strict):
     store: Text
     """A folder that every machine sees, or an fsspec URL such as s3://bucket/prefix."""
     namespace: Text = "default"
+    repo_url: Text | None = None
+    """Where workers fetch the base's commit. Without it, the repository is sent as a git bundle."""
+    key: Text | None = None
+    """Names a job: with the same base, patch and settings, a second call attaches to the first one's job."""
 
 
 class Ticket(Record):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from verilane.contracts.base import SCHEMA_VERSION, Record, Text
+from verilane.contracts.base import SCHEMA_VERSION, RareText, Record, Text
 from verilane.contracts.config import Settings
 
 NATIVE = "native"
@@ -88,3 +88,5 @@ class Request(Record):
     """Set for a turn of a conversation. Its patch includes the earlier turns' work."""
     group: str | None = None
     """The id of the comparison or eval that this run is part of."""
+    job_id: RareText = None
+    """Set if it was sent to a worker."""

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from verilane.contracts.agent import Usage
-from verilane.contracts.base import SCHEMA_VERSION, Record, Text
+from verilane.contracts.base import SCHEMA_VERSION, RareText, Record, Text
 from verilane.contracts.evidence import CheckResult, Evidence
 from verilane.contracts.findings import Finding
 from verilane.contracts.sandbox import SandboxReport
@@ -67,6 +67,8 @@ class RunResult(Record):
     seconds: float
     workspace: Text | None = None
     """With --keep-workspace: the copy that holds the patch."""
+    worker: RareText = None
+    """Who judged it, if that was another machine."""
 
     @property
     def exit_code(self) -> int:

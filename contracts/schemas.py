@@ -14,6 +14,7 @@ from verilane.contracts.health import DoctorReport, ProbeReport, RuntimeList
 from verilane.contracts.history import Collected, Rechecked, Replayed, RunList, UsageReport
 from verilane.contracts.mcp_report import ServerList
 from verilane.contracts.memory import NoteAdded, NoteList
+from verilane.contracts.orders import Delivery, Order
 from verilane.contracts.request import Request
 from verilane.contracts.result import Applied, RunResult
 from verilane.contracts.session import Session
@@ -30,6 +31,8 @@ _TYPES: dict[str, Any] = {
     "eval": Evaluation,
     "suite": Suite,
     "comparison": Comparison,
+    "job": Order,
+    "job-result": Delivery,
     "list": RunList,
     "replay": Replayed,
     "recheck": Rechecked,

@@ -57,7 +57,7 @@ def _next_step(result: RunResult, request: Request) -> str:
         # An approval of this run would not hold for the next gate of the same work.
         again = f"If the change is right, run this again with --accept {result.patch_sha256}"
         return {"unsandboxed": "Run again in a sandbox.", "source_moved": "Run again."}.get(reason, again)
-    if verdict is Verdict.CANCELLED and runtime is None:
+    if verdict is Verdict.CANCELLED and (runtime is None or request.job_id):
         return "Run again when you are ready."
     if reason == "auth" and runtime == NATIVE:
         return "Set the provider's API key, or store one with `verilane login PROVIDER`."

@@ -6,12 +6,14 @@ from verilane.contracts.request import Task
 from verilane.contracts.result import RunResult
 from verilane.runs.choice import require_rules_to_hold
 from verilane.runs.ladder import Ladder
-from verilane.runs.plan import Caller, new_request, open_site, settle
+from verilane.runs.plan import Caller, Settled, Venue, new_request, open_site, settle
 from verilane.runs.run import Run
 from verilane.runs.rungs import choose_rungs, credentials, with_models_resolved
 
 
-async def delegate(text: str, options: Options, caller: Caller, *, model: str | None = None) -> RunResult:
+async def delegate(
+    text: str, options: Options, caller: Caller, *, model: str | None = None, venue: Venue | None = None
+) -> RunResult:
     if not text.strip():
         raise UsageError("empty_task", "The task is empty. Say what the agent should do.")
     first, *fallbacks = await choose_rungs(options, model, caller.environ)
@@ -21,6 +23,8 @@ async def delegate(text: str, options: Options, caller: Caller, *, model: str | 
         settings, notes = settle(site, base, options)
         require_rules_to_hold(task, settings)
         settings = with_models_resolved(settings, caller.environ)
+        if venue:
+            return await venue(Settled(site, base, new_request(site, base, settings, task), notes), caller)
         keys = credentials(task, settings, caller.environ)
         run = Run(site, base, new_request(site, base, settings, task), caller, credentials=keys)
         return await run.conduct(lambda job: Ladder(run, job, task).climb(), notes)

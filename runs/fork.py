@@ -94,6 +94,9 @@ async def fork_run(
 def _forkable(path: Path, parent: Request, flags: Options) -> Task:
     if parent.task is None:
         raise UsageError("not_forkable", f"Run {path.name} had no agent. `verilane recheck` judges it again.")
+    if parent.job_id:
+        message = f"Run {path.name} was a worker's job, and its agent's state stayed there."
+        raise UsageError("not_forkable", f"{message} `verilane recheck` judges its patch.")
     if not is_own(path):
         raise UsageError(
             "not_forkable",

@@ -11,7 +11,7 @@ from verilane.contracts.findings import Finding, Severity
 from verilane.contracts.result import Approval, RunResult
 from verilane.policy.settings import PROJECT_FILE, load_project_config
 from verilane.runs.approval import Grant, clean_digests, new_approval, other_patch
-from verilane.runs.plan import Caller, Site, new_request, open_site, settle
+from verilane.runs.plan import Caller, Settled, Site, Venue, new_request, open_site, settle
 from verilane.runs.run import Run
 from verilane.verify.job import Job
 from verilane.workspace.intake import take_patch
@@ -21,17 +21,25 @@ from verilane.workspace.store import Base, Candidate
 
 
 async def gate_patch(
-    patch: bytes, options: Options, caller: Caller, *, base: str = "HEAD", accept: Sequence[str] = ()
+    patch: bytes,
+    options: Options,
+    caller: Caller,
+    *,
+    base: str = "HEAD",
+    accept: Sequence[str] = (),
+    venue: Venue | None = None,
 ) -> RunResult:
     digests = clean_digests(accept, commits=False)
     with open_site(caller.directory) as site:
         start = site.store.at(base)
         candidate = take_patch(site.store, start, patch)
         alias = hashlib.sha256(patch).hexdigest()
-        return await _gate(site, start, candidate, options, caller, digests, alias=alias)
+        return await _gate(site, start, candidate, options, caller, digests, alias=alias, venue=venue)
 
 
-async def gate_range(span: str, options: Options, caller: Caller, *, accept: Sequence[str] = ()) -> RunResult:
+async def gate_range(
+    span: str, options: Options, caller: Caller, *, accept: Sequence[str] = (), venue: Venue | None = None
+) -> RunResult:
     """Judge what HEAD has added since it left BASE, as a pull request shows it."""
     digests = clean_digests(accept, commits=True)
     ends = re.fullmatch(r"([^.].*?)\.\.\.?(.*)", span.strip())
@@ -43,12 +51,27 @@ async def gate_range(span: str, options: Options, caller: Caller, *, accept: Seq
         options, notes = _catch_up(site, start, ends[1], options)
         candidate = _leading_to(site, start, head)
         return await _gate(
-            site, start, candidate, options, caller, digests, notes, alias=head.commit, in_place=True
+            site,
+            start,
+            candidate,
+            options,
+            caller,
+            digests,
+            notes,
+            alias=head.commit,
+            in_place=True,
+            venue=venue,
         )
 
 
 async def gate_uncommitted(
-    options: Options, caller: Caller, *, staged: bool, base: str = "HEAD", accept: Sequence[str] = ()
+    options: Options,
+    caller: Caller,
+    *,
+    staged: bool,
+    base: str = "HEAD",
+    accept: Sequence[str] = (),
+    venue: Venue | None = None,
 ) -> RunResult:
     """Judge the index, or the files with the untracked ones, against the commit that they grew from."""
     digests = clean_digests(accept, commits=False)
@@ -62,7 +85,15 @@ async def gate_uncommitted(
         start = store.at(present.head if base == "HEAD" else fork_point(store, base, present.head))
         options, notes = _catch_up(site, start, base, options)
         return await _gate(
-            site, start, _leading_to(site, start, present), options, caller, digests, notes, in_place=True
+            site,
+            start,
+            _leading_to(site, start, present),
+            options,
+            caller,
+            digests,
+            notes,
+            in_place=True,
+            venue=venue,
         )
 
 
@@ -99,6 +130,7 @@ async def _gate(
     *,
     alias: str = "",
     in_place: bool = False,
+    venue: Venue | None = None,
 ) -> RunResult:
     """`alias` is another digest that names exactly this patch."""
     settings, notes = settle(site, base, options)
@@ -107,6 +139,9 @@ async def _gate(
     approval = new_approval(digest, "accept", caller.environ) if digest in accept or alias in accept else None
     if accept and not approval:
         notes.append(other_patch(accept, digest))
+    if venue:
+        request = new_request(site, base, settings).model_copy(update={"in_place": in_place})
+        return await venue(Settled(site, base, request, notes, candidate, approval), caller)
     return await gate_candidate(
         site, base, candidate, settings, caller, notes, approval=approval, in_place=in_place
     )

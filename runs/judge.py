@@ -21,7 +21,7 @@ async def judge(run: Run, job: Job) -> None:
         return
     run.enter("audit")
     rules = PathRules(job.settings.allow, job.settings.deny)
-    environments = job.project.environments
+    environments = [*job.project.environments, *job.absent_environments]
     run.report(
         audit_patch(
             job.store, job.base, run.candidate, rules=rules, secrets=job.secrets, environments=environments

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from verilane.contracts.request import Request
 from verilane.runs.shelves import is_eval
 
 
@@ -25,3 +26,8 @@ MEASURED = Personal()
 def personal(group: str | None) -> Personal:
     """For a run of that comparison or eval, or of neither."""
     return ALONE if group is None else MEASURED if is_eval(group) else COMPARED
+
+
+def personal_in(request: Request) -> Personal:
+    """A worker's own things stay out of the jobs that others send it."""
+    return MEASURED if request.job_id else personal(request.group)

@@ -3,10 +3,11 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
@@ -16,6 +17,7 @@ from verilane.contracts.errors import UsageError
 from verilane.contracts.events import Emit
 from verilane.contracts.findings import Finding, Severity
 from verilane.contracts.request import Request, Task
+from verilane.contracts.result import Approval, RunResult
 from verilane.policy.settings import PROJECT_FILE, load_project_config, load_user_config, merge_settings
 from verilane.runs.bundle import runs_dir
 from verilane.runs.work_folders import claimed, remove_abandoned
@@ -24,7 +26,7 @@ from verilane.workspace.copies import ignored_files
 from verilane.workspace.invariant import Fingerprint, fingerprint
 from verilane.workspace.landing import settle_source
 from verilane.workspace.source import Source, open_source
-from verilane.workspace.store import Base, Store
+from verilane.workspace.store import Base, Candidate, Store
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,21 @@ class Site:
     work_dir: Path
     keep: bool = False
     """Set while the work folder holds the only copy of an agent's work, or the user asked for it."""
+
+
+class Settled(NamedTuple):
+    """All that a run starts from."""
+
+    site: Site
+    base: Base
+    request: Request
+    notes: Sequence[Finding] = ()
+    candidate: Candidate | None = None
+    approval: Approval | None = None
+
+
+Venue = Callable[[Settled, Caller], Awaitable[RunResult]]
+"""Has a run carried out elsewhere than in this process."""
 
 
 @contextmanager

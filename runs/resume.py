@@ -46,6 +46,9 @@ async def resume_run(path: Path, caller: Caller) -> RunResult:
             # A crash leaves the raw stream as it came, and this run may yet be refused.
             redact_logs(bundle.log_dir, Secrets(caller.environ.items()))
         request = load_record(path / "request.json", Request)
+        if request.job_id:
+            message = f"Run {path.name} was a worker's job, and its agent's state stayed there. Run it again."
+            raise UsageError("not_resumable", message)
         task = _unfinished_task(path, request)
         standing = (
             load_record(path / STANDING_FILE, Standing) if (path / STANDING_FILE).exists() else Standing()

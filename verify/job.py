@@ -1,6 +1,6 @@
 """What verification needs to know about a run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,6 +34,8 @@ class Job:
     emit: Emit
     needs_evidence: bool = False
     """The patch has a task to do, so the base's failures are forgiven only if it mends something."""
+    absent_environments: Sequence[str] = ()
+    """Those of a job's sender, which a patch must keep out of though they are not here."""
     baselines: dict[bool, "Baseline"] = field(default_factory=dict)
     """Those already taken, by whether their runners were lenient."""
     baseline_lock: anyio.Lock = field(default_factory=anyio.Lock)
