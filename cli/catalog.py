@@ -36,6 +36,8 @@ COMMANDS = {
     "eval": "evaluating:evaluate",
     "memory": "memory:memory",
     "acp": "serving:acp",
+    "worker": "fleet:worker",
+    "fetch": "fleet:fetch",
     "skills": "addons:skills",
     "hooks": "addons:hooks",
     "plugin": "addons:plugin",

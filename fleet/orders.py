@@ -18,10 +18,12 @@ _Record = TypeVar("_Record", bound=Record)
 
 
 def runtimes_for(request: Request) -> list[str]:
+    """What a worker must offer: each CLI's name, and `native:PROVIDER` for each model."""
     if not request.task:
         return []
-    reviewer = [NATIVE] if request.settings.reviewer else []
-    return sorted({*(rung.runtime for rung in request.task.rungs), *reviewer})
+    names = {rung.runtime for rung in request.task.rungs}
+    models = models_of(request) if NATIVE in names else filter(None, [request.settings.reviewer])
+    return sorted((names - {NATIVE}) | {f"{NATIVE}:{model.partition('/')[0]}" for model in models})
 
 
 def models_of(request: Request) -> list[str]:

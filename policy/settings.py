@@ -93,7 +93,7 @@ def merge_settings(flags: Options, project: ProjectConfig, user: UserConfig, dir
     values["flagged"] = sorted(
         name for name in Settings.model_fields if getattr(flags, name, None) is not None
     )
-    values["services"] = [_service(text) for text in values.get("services", ())]
+    values["services"] = [parse_service(text) for text in values.get("services", ())]
     settings = Settings(**values)
     for globs in (settings.allow, settings.deny, settings.carry):
         Globs(globs)
@@ -145,7 +145,7 @@ def _value(name: str, flag: str, environ: Mapping[str, str]) -> str:
     return environ[name]
 
 
-def _service(text: str) -> Service:
+def parse_service(text: str) -> Service:
     match = re.fullmatch(r"(?:\[([\da-fA-F:.]+)\]|([\w.-]+)):(\d{1,5})", text.strip(), re.ASCII)
     if not match or not 0 < int(match[3]) < 65536:
         raise UsageError("bad_service", f"A service is HOST:PORT, such as localhost:5432, not `{text}`.")
