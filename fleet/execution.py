@@ -10,7 +10,7 @@ from typing import TypeVar
 import anyio
 
 from verilane.contracts.config import Settings
-from verilane.contracts.errors import UsageError
+from verilane.contracts.errors import UsageError, VerilaneError
 from verilane.contracts.findings import Severity
 from verilane.contracts.fleet import Receipt, Ticket
 from verilane.contracts.orders import Order
@@ -44,7 +44,7 @@ async def carry_out(store: SharedStore, ticket: Ticket, house: HouseRules, calle
     """However often and wherever this runs, a ticket has one result. It blocks in places, as any run does.
 
     `caller.stop` makes that result `cancelled`. A cancellation from further out, as when a worker shuts
-    down, gives none, so that another worker can. Of the errors, only StoreUnavailableError is worth a retry.
+    down, gives none, so that another worker can.
     """
     if receipt := await _aside(lambda: outbox.deliver(store, ticket.job_id)):
         return receipt
@@ -59,9 +59,17 @@ async def carry_out(store: SharedStore, ticket: Ticket, house: HouseRules, calle
         base, candidate = await _aside(lambda: _trees(store, order, site))
         request = request.model_copy(update={"job_id": ticket.job_id})
         result = await _conduct(order, site, base, candidate, request, caller, folder)
+        _refuse_own_fault(result)
         kept = Receipt(job_id=ticket.job_id, run_id=result.run_id, worker=house.name)
         outbox.keep(store, kept, Path(result.run_dir))
     return await _upload(store, kept)
+
+
+def _refuse_own_fault(result: RunResult) -> None:
+    """That this machine lacks a sandbox or a CLI is no verdict on the job. The bundle stays here."""
+    if result.terminal_reason in ("sandbox_unavailable", "not_installed"):
+        found = (each.message for each in result.findings if each.code == result.terminal_reason)
+        raise VerilaneError(result.terminal_reason, next(found, result.next_step))
 
 
 async def _aside(work: Callable[[], _T]) -> _T:
