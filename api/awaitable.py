@@ -116,5 +116,6 @@ async def _call(
         given = approve and approve(permission)
         return work.as_answer(await given if inspect.isawaitable(given) else given)
 
+    work.check_controls(caller, cancel, approve)
     with in_keywords():
         return await apart(job, replace(caller, ask=ask if approve else None), cancel)

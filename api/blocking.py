@@ -112,6 +112,7 @@ def apply(
 def _call(
     job: Work[_Result], caller: Caller, cancel: Cancel | None, approve: Approve | None = None
 ) -> _Result:
+    work.check_controls(caller, cancel, approve)
     for name, callback in (("on_event", caller.observe), ("approve", approve)):
         if inspect.iscoroutinefunction(callback):
             raise UsageError("bad_usage", f"`{name}` is async, so it needs the same call of `verilane.aio`.")

@@ -122,6 +122,8 @@ def _check(call: Callable[..., Any], kwargs: dict[str, Any], *, awaited: bool) -
     if inspect.iscoroutinefunction(call) != awaited:
         home = "verilane.aio" if awaited else "verilane"
         raise UsageError("bad_usage", f"`{home}.stream` takes a call of `{home}`, such as `{home}.gate`.")
+    if not isinstance(kwargs.get("cancel"), Cancel | None):
+        raise UsageError("bad_usage", "Bad `cancel`: it takes a `verilane.Cancel`.")
     if kwargs.get("on_event"):
         raise UsageError("bad_usage", "A stream hands out the events itself. Leave out `on_event`.")
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 from verilane.api.settings import GateSettings, Place, RunSettings, as_options
@@ -12,6 +13,7 @@ from verilane.contracts.approvals import Answer
 from verilane.contracts.errors import UsageError
 from verilane.contracts.result import Applied, RunResult
 from verilane.runs.apart import Work
+from verilane.runs.cancel import Cancel
 from verilane.runs.plan import Caller
 
 if TYPE_CHECKING:
@@ -31,6 +33,12 @@ def caller(
         raise UsageError("bad_usage", "Bad `environ`: its names and values must be strings.")
     folder = Path(_of_type("directory", directory, str | os.PathLike, "a path")).absolute()
     return Caller(directory=folder, environ=variables, observe=on_event or (lambda event: None))
+
+
+def check_controls(caller: Caller, cancel: object, approve: object) -> None:
+    _of_type("on_event", caller.observe, Callable, "a function")
+    _of_type("approve", approve, (Callable, NoneType), "a function")
+    _of_type("cancel", cancel, Cancel | None, "a `verilane.Cancel`")
 
 
 def as_answer(given: object) -> Answer:

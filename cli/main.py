@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 from typing import Annotated, NoReturn
 
@@ -38,6 +39,8 @@ def _tune_interpreter() -> None:
     gc.set_threshold(100_000)
     # Files are closed and `atexit` runs as ever. Only the last search for cycles is spared.
     atexit.register(gc.freeze)
+    # A parent that ignores it hands that down, and then no child's exit code can be had.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     # Looking for plugins reads the metadata of every installed package, and none should see our records.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
 

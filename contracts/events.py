@@ -173,6 +173,7 @@ class AttemptJudged(_Event):
 
 class RunResumed(_Event):
     type: Literal["run.resumed"] = "run.resumed"
+    run_id: RareText = None
 
 
 class PatchCaptured(_Event):

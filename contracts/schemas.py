@@ -6,6 +6,7 @@ from pydantic import TypeAdapter
 
 from verilane.contracts.addons import HookList, HookRequest, Plugin, PluginList, SkillList, TrustReport
 from verilane.contracts.base import SCHEMA_VERSION
+from verilane.contracts.comparing import ComparisonEvent
 from verilane.contracts.comparison import Comparison
 from verilane.contracts.config import ProjectConfig, UserConfig
 from verilane.contracts.evaluation import Evaluation
@@ -33,6 +34,7 @@ _TYPES: dict[str, Any] = {
     "comparison": Comparison,
     "job": Order,
     "job-result": Delivery,
+    "comparison-event": ComparisonEvent,
     "list": RunList,
     "replay": Replayed,
     "recheck": Rechecked,

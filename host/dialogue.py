@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from verilane.host.children import socket_pair
+
 
 class Dialogue:
     """The tool must leave at the end of its input, which is how it dies with us."""
@@ -14,7 +16,7 @@ class Dialogue:
     def __init__(
         self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], timeout: float = 600
     ) -> None:
-        self._line, theirs = socket.socketpair()
+        self._line, theirs = socket_pair()
         with theirs:
             try:
                 child = subprocess.Popen(

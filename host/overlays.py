@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import verilane
+from verilane.host.children import socket_pair
 
 _BOOT = (
     "import sys; sys.path.append(sys.argv[1]); "
@@ -60,7 +61,7 @@ def mount_overlay(lower: Path, upper: Path, work: Path) -> Overlay | None:
     code = rename_filter(machine)
     upper = upper.resolve()
     package = os.path.dirname(os.path.dirname(os.path.abspath(verilane.__file__)))
-    ours, theirs = socket.socketpair()
+    ours, theirs = socket_pair()
     with ours:
         with theirs:
             words = [theirs.fileno(), calls["seccomp"], code.hex()]

@@ -26,6 +26,7 @@ import anyio.lowlevel
 import verilane
 from verilane.contracts.resources import Overrun
 from verilane.host._output import BoundedOutput
+from verilane.host.children import Child, socket_pair
 from verilane.host.resources import Limits
 
 _CHUNK = 65536
@@ -81,10 +82,10 @@ class Process:
         request = _request(command, limits)
         self._exceeded, self._limits = "", limits
         self._most_output = limits.output if limits else math.inf
-        self._control, theirs = socket.socketpair()
+        self._control, theirs = socket_pair()
         with theirs:
             try:
-                self._supervisor = subprocess.Popen(
+                self._supervisor = Child(
                     [
                         sys.executable,
                         "-I",
@@ -118,7 +119,7 @@ class Process:
         self._last_output = time.monotonic()
         self._sending, self._waiting = anyio.Lock(), anyio.Lock()
         self._over = False
-        self._ended, self._announce_end = socket.socketpair()
+        self._ended, self._announce_end = socket_pair()
         # A thread, not a task: a task group around the caller's block would wrap the caller's exceptions.
         self._watcher = threading.Thread(target=self._watch, args=[request], daemon=True)
         self._watcher.start()
@@ -179,7 +180,7 @@ class Process:
         async with self._waiting:
             if not self._over:
                 await anyio.wait_readable(self._ended)
-        return _shell_code(self._supervisor.wait())
+        return self._supervisor.exit_code()
 
     def _watch(self, request: bytes) -> None:
         """Hand over the request, then drain stderr until the supervisor has left."""
@@ -209,6 +210,8 @@ class Process:
                 self._add_stderr(errors.read(16 * _CHUNK) or b"")
         finally:
             self._over = True
+            with suppress(OSError):
+                self._announce_end.shutdown(socket.SHUT_WR)  # A fork of ours may hold this end open.
             self._announce_end.close()
 
     def _add_stderr(self, chunk: bytes) -> None:
@@ -317,9 +320,7 @@ def call(
     started = time.monotonic()
     pipe = subprocess.PIPE
     try:
-        child = subprocess.Popen(
-            argv, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
-        )
+        child = Child(argv, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
     except OSError as error:
         code = 127 if isinstance(error, FileNotFoundError) and error.filename == argv[0] else 126
         reason = os.fsencode(f"verilane: cannot run {argv[0]}: {error}\n")
@@ -335,7 +336,7 @@ def call(
                 raise
             seconds = time.monotonic() - started
             return Completed(None, "total", error.stdout or b"", error.stderr or b"", False, seconds)
-    return Completed(_shell_code(child.returncode), None, stdout, stderr, False, time.monotonic() - started)
+    return Completed(child.exit_code(), None, stdout, stderr, False, time.monotonic() - started)
 
 
 @asynccontextmanager
@@ -382,7 +383,3 @@ def _close(end: IO[bytes] | socket.socket) -> None:
     with suppress(ValueError):  # Closed before.
         anyio.notify_closing(end.fileno())
     end.close()
-
-
-def _shell_code(returncode: int) -> int:
-    return returncode if returncode >= 0 else 128 - returncode

@@ -1,6 +1,5 @@
 """The limits on a command: the user's, or else what this machine can spare."""
 
-import functools
 import os
 import resource
 import shutil
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from verilane.contracts.config import Settings
+from verilane.host.surveys import surveyed
 
 MEMORY_SHARE = 0.8
 PROCESSES = 4096
@@ -62,7 +62,7 @@ def lacked_room(limits: Limits, output: str) -> bool:
     return min(limits.free_at_start, shutil.disk_usage(limits.folders[0]).free) < FREE_BYTES
 
 
-@functools.cache
+@surveyed
 def capacity(root: Path = Path("/")) -> tuple[int, int]:
     """The bytes of memory and the threads that can be had here. A container has less than its host."""
     memory = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]

@@ -4,12 +4,12 @@ import os
 import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 from verilane.host import places
 from verilane.host.files import entries, lineage, read_head
 from verilane.host.relocation import parse_script
+from verilane.host.surveys import surveyed
 from verilane.host.variables import SEARCH_PATHS
 
 # Every backend shows these, so there is nothing to find in them.
@@ -124,7 +124,7 @@ def follow_programs(home: Home, programs: Iterable[Path], *, folders: Iterable[P
     return search.result({})
 
 
-@lru_cache(maxsize=8)
+@surveyed
 def _find_toolchains(variables: frozenset[tuple[str, str]]) -> Toolchains:
     environ = dict(variables)
     home = Home(environ)

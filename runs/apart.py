@@ -21,6 +21,7 @@ import anyio.lowlevel
 from verilane.contracts.approvals import Answer, Ask, Permission
 from verilane.contracts.errors import first_error
 from verilane.contracts.events import Event
+from verilane.host.surveys import forget_surveys
 from verilane.runs.backlog import Backlog
 from verilane.runs.cancel import Cancel, on_cancel
 from verilane.runs.plan import Caller
@@ -57,7 +58,8 @@ async def apart(work: Work[_Result], caller: Caller, cancel: Cancel | None = Non
                 await _relay(engine, caller)
                 group.cancel_scope.cancel()
         except BaseExceptionGroup as errors:
-            raise first_error(errors) from None
+            error = first_error(errors)
+            raise error from error.__cause__
         finally:
             await _outlast(engine)
     return engine.outcome.result()
@@ -182,6 +184,7 @@ class _Engine(Generic[_Result]):
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(scope.cancel)
 
+        forget_surveys()
         with on_cancel(self.stop, stop):
             if self.stop.cancelled:
                 scope.cancel()

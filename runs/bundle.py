@@ -177,6 +177,9 @@ class Bundle:
         return event
 
     def close(self) -> None:
+        # A child that another thread has just forked shares the lock, and would keep it.
+        with suppress(OSError, ValueError):
+            fcntl.flock(self._events, fcntl.LOCK_UN)
         self._events.close()
 
 

@@ -10,8 +10,6 @@ JUDGE = ("verilane.audit.patch", "verilane.verify.sealing.trees", "verilane.veri
 
 @cache
 def preload(*modules: str) -> None:
-    """None of them may define or build a pydantic model, which two threads must not do at once."""
-
     def load() -> None:
         with suppress(Exception):  # The import that needs the module raises it again.
             for name in modules:

@@ -198,7 +198,7 @@ class Run:
     def _begin(self) -> None:
         if self._resumed:
             self.bundle.unfinish(self.site.work_dir)
-            self.emit(RunResumed())
+            self.emit(RunResumed(run_id=self.bundle.run_id))
         else:
             self.emit(RunStarted(run_id=self.bundle.run_id, base_commit=self.base.commit))
             if (turn := self.request.turn) and self.request.task:

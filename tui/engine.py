@@ -16,10 +16,7 @@ _Job = tuple[Callable[[], Awaitable[Any]], Future[Any]]
 
 
 class Engine:
-    """Records are built only here, since two threads must not build pydantic models at once.
-
-    No method waits for the engine's loop, except `close`. Every failure arrives as a VerilaneError.
-    """
+    """No method waits for the engine's loop, except `close`. Every failure arrives as a VerilaneError."""
 
     def __init__(self) -> None:
         self.held = AsyncExitStack()

@@ -4,13 +4,13 @@ import os
 import stat
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from glob import glob
 from pathlib import Path
 from typing import Literal
 
 from verilane.host.backends._policy import Policy
 from verilane.host.files import lineage
+from verilane.host.surveys import surveyed
 
 Access = Literal["read", "write", "protect", "hide"]
 
@@ -69,7 +69,7 @@ def resolve_view(policy: Policy, system: Iterable[str], secrets: Iterable[Path])
     return View(tree, source, tmp, dict(sorted(view.rules.items())), view.links)
 
 
-@cache
+@surveyed
 def system_secrets(etc: str = "/etc") -> Sequence[Path]:
     """The known secrets under /etc, and all else there that is kept from other users: root could read it."""
     found = {Path(path) for pattern in _SECRETS for path in glob(f"{etc}/{pattern}")}

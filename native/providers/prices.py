@@ -1,5 +1,6 @@
 """List prices and context sizes, from the data that genai-prices ships. Nothing is fetched."""
 
+import threading
 import warnings
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,9 @@ from verilane.native.providers.endpoints import Endpoint
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
+
+_ONE_AT_A_TIME = threading.Lock()
+"""Two threads in `catch_warnings` would leave the whole program's warnings off for good."""
 
 
 def priced(usage: Usage, endpoint: Endpoint, model: str) -> Usage:
@@ -38,7 +42,7 @@ def _calculate(usage: Usage, endpoint: Endpoint, model: str) -> "PriceCalculatio
         output_tokens=usage.output_tokens or 0,
     )
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):
             if provider:
                 return genai_prices.calc_price(tokens, model, provider_id=provider)
             return genai_prices.calc_price(tokens, model, provider_api_url=endpoint.url)

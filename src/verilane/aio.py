@@ -1,4 +1,4 @@
-"""The API for asyncio and trio. The engine has a thread of its own, so it never blocks your loop."""
+"""The API for asyncio and trio. The engine runs on a thread of its own, and never on your loop."""
 
 from verilane.api.awaitable import apply, compare, gate, resume, run
 from verilane.api.streams import AsyncStream
