@@ -14,7 +14,7 @@ from verilane.contracts.errors import UsageError
 from verilane.contracts.result import Applied, RunResult
 from verilane.runs.apart import Work
 from verilane.runs.cancel import Cancel
-from verilane.runs.plan import Caller
+from verilane.runs.plan import Caller, Venue
 
 if TYPE_CHECKING:
     from verilane.api.bundles import RunName
@@ -61,11 +61,12 @@ def run(
 ) -> Work[RunResult]:
     from verilane.runs.delegate import delegate
 
-    _local(fleet)
     ladder = None if runtime is None else ",".join(_texts("runtime", runtime))
     options = as_options(settings, RunSettings, runtime=ladder)
     model = _of_type("model", model, str | None, "a string")
-    return partial(delegate, _of_type("task", task, str, "a string"), options, model=model)
+    return partial(
+        delegate, _of_type("task", task, str, "a string"), options, model=model, venue=_venue(fleet)
+    )
 
 
 def gate(
@@ -84,14 +85,16 @@ def gate(
         raise UsageError("bad_usage", "Name one thing to judge: `patch`, `commits`, `worktree` or `staged`.")
     if commits is not None and base is not None:
         raise UsageError("bad_usage", "`commits` names its own base. Leave out `base`.")
-    _local(fleet)
+    venue = _venue(fleet)
     options, accept = as_options(settings, GateSettings), _texts("accept", accept)
     start = "HEAD" if base is None else _of_type("base", base, str, "a string")
     if patch is not None:
-        return partial(gate_patch, _patch_bytes(patch), options, base=start, accept=accept)
+        return partial(gate_patch, _patch_bytes(patch), options, base=start, accept=accept, venue=venue)
     if commits is not None:
-        return partial(gate_range, _of_type("commits", commits, str, "a string"), options, accept=accept)
-    return partial(gate_uncommitted, options, staged=staged, base=start, accept=accept)
+        return partial(
+            gate_range, _of_type("commits", commits, str, "a string"), options, accept=accept, venue=venue
+        )
+    return partial(gate_uncommitted, options, staged=staged, base=start, accept=accept, venue=venue)
 
 
 def compare(
@@ -139,6 +142,19 @@ def apply(run: "RunName", branch: str | None) -> Work[Applied]:
 def _local(fleet: "Fleet | None") -> None:
     if fleet is not None:
         raise UsageError("bad_usage", "This call cannot go to a fleet.")
+
+
+def _venue(fleet: "Fleet | None") -> Venue | None:
+    if fleet is None:
+        return None
+    from verilane.contracts.fleet import Fleet
+    from verilane.host.extras import require_extra
+
+    _of_type("fleet", fleet, Fleet, "a verilane.Fleet")
+    require_extra("fleet", "A fleet")
+    from verilane.fleet.remote import run_on
+
+    return partial(run_on, fleet)
 
 
 def _patch_bytes(patch: Patch) -> bytes:

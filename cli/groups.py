@@ -151,6 +151,23 @@ class FleetFlags:
         return Fleet(address=self.temporal, store=self.store, namespace=namespace)
 
 
+@dataclasses.dataclass(frozen=True)
+class SendFlags(FleetFlags):
+    """Where the workers are, and how a job gets to them."""
+
+    repo_url: Annotated[
+        str | None,
+        Option("--repo-url", metavar="URL", help="Workers fetch the base from here. Default: send a bundle."),
+    ] = None
+    job_key: Annotated[
+        str | None,
+        Option("--job-key", metavar="TEXT", help="With the same key and input, attach to the same job."),
+    ] = None
+
+    def required(self) -> "Fleet":
+        return super().required().model_copy(update={"repo_url": self.repo_url, "key": self.job_key})
+
+
 def grouped(command: Callable[..., _Result]) -> Callable[..., _Result]:
     """Show Typer each group's fields as flags, and hand the command the group."""
     signature = inspect.signature(command)

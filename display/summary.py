@@ -112,6 +112,8 @@ def _facts(result: RunResult) -> list[tuple[str, str]]:
             )
     if len(result.attempts) > 1 and (total := spending(result.usage)):
         facts.append(("in all", ", ".join(total)))
+    if result.worker:
+        facts.append(("worker", result.worker))
     facts.append(("sandbox", result.sandbox.backend))
     facts += [("gap", gap) for gap in result.sandbox.gaps]
     if result.workspace:

@@ -25,7 +25,7 @@ from verilane.runs.history import StoredRun, load_record, open_run
 from verilane.runs.integrity import confirm_files
 from verilane.runs.replay import load_log
 from verilane.runs.seal import digests_of
-from verilane.runs.shelves import COMING, runs_dir
+from verilane.runs.shelves import COMING, SENT_FROM_HERE, runs_dir, sent_dir
 from verilane.workspace.git import explained
 
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{7}")
@@ -40,7 +40,7 @@ def bring_home(
     observe: Emit | None = None,
     notes: Sequence[Finding] = (),
 ) -> RunResult:
-    """Blocking. `ticket` must be one that this user sent, since its settings are filed as the user's own.
+    """Blocking. The run is the user's own only if the user sent it. If not, it is as any stranger's bundle.
 
     The store says what the result is, and `receipt` only that there is one. However often this is called,
     the run is filed once. `observe` gets its events, and `notes` are added to its findings.
@@ -58,6 +58,7 @@ def bring_home(
     filed = open_run(home)
     if filed.request.job_id != ticket.job_id:
         raise _unfit(delivery, f"has the id of another run, {home}")
+    (sent_dir() / ticket.job_id).unlink(missing_ok=True)
     if observe:
         for event in load_log(home).events:
             observe(event)
@@ -75,6 +76,8 @@ def _file(store: SharedStore, order: Order, delivery: Delivery, home: Path, note
             unpack_bundle(work / "bundle", draft)
             run = _checked(draft, order, delivery)
             _refile(run, _as_ours(run, order, delivery, home, notes), work)
+            if (sent_dir() / delivery.job_id).exists():
+                (draft / SENT_FROM_HERE).touch(mode=0o600)
             try:
                 draft.rename(home)
             except OSError:

@@ -17,6 +17,7 @@ from verilane.fleet.packing import pack_histories, pack_objects
 from verilane.fleet.store import SharedStore
 from verilane.fleet.urls import protocol_of
 from verilane.runs.plan import Site
+from verilane.runs.shelves import sent_dir
 from verilane.verify.hidden import read_hidden
 from verilane.workspace.git import explained
 from verilane.workspace.intake import take_patch
@@ -76,7 +77,11 @@ def send(
         },
         environments=environments,
     )
-    return place_order(store, order)
+    ticket = place_order(store, order)
+    for folder in (sent_dir().parent, sent_dir()):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (sent_dir() / ticket.job_id).touch()
+    return ticket
 
 
 def _require_portable(settings: Settings) -> None:

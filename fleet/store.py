@@ -24,7 +24,8 @@ from verilane.host.extras import require_extra
 _REUSED_SECONDS = 86_400
 """An older blob is written again, so that pruning by age spares what a recent job needs."""
 _ANSWER_SECONDS = 10
-_MARK = "verilane-store"
+_MARK = "verilane-store/mark"
+"""Its folder tells a store from an empty mount point, and outlasts a pruning of old files."""
 _MARK_TEXT = b"Verilane keeps jobs and their results here.\n"
 
 
@@ -161,16 +162,11 @@ class _Folder(SharedStore):
         if not os.path.isdir(self._root):
             message = f"The store {self.url} is no folder. Create or mount it, or correct --store."
             raise UsageError("bad_store", message)
+        Path(self._root, _MARK).parent.mkdir(exist_ok=True)
 
     def _require_root(self) -> None:
-        if not os.path.exists(f"{self._root}/{_MARK}") and self._seen:
+        if not Path(self._root, _MARK).parent.is_dir():
             raise StoreUnavailableError(self.url, "its folder is gone or not mounted")
-
-    _seen = False
-
-    def check(self) -> None:
-        super().check()
-        self._seen = True
 
 
 class _Bucket(SharedStore):

@@ -15,7 +15,14 @@ from verilane.contracts.request import Request
 from verilane.contracts.result import RunResult
 from verilane.contracts.verification import Verification
 from verilane.host.places import state_dir
-from verilane.runs.shelves import BUNDLE_FILES, GROUP_FILES, ids_on, repository_around, runs_dir
+from verilane.runs.shelves import (
+    BUNDLE_FILES,
+    GROUP_FILES,
+    SENT_FROM_HERE,
+    ids_on,
+    repository_around,
+    runs_dir,
+)
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -152,8 +159,13 @@ def _field(path: Path, name: str) -> object:
 
 
 def is_own(bundle: Path) -> bool:
-    """Whether it was written where it lies, in this user's history, and not brought from elsewhere."""
+    """Whether it was written where it lies, in this user's history, and not brought from elsewhere.
+
+    A worker's bundle counts only where its job was sent from.
+    """
     place = bundle.resolve()
+    if _field(place / "request.json", "job_id") and not (place / SENT_FROM_HERE).exists():
+        return False
     written = _field(place / "result.json", "run_dir") if (place / "result.json").exists() else place
     return place.parent == runs_dir().resolve() and str(written) in (str(place), str(runs_dir() / place.name))
 

@@ -22,6 +22,15 @@ COMING, LEAVING = ".new-", ".gc-"
 """What a record's folder is called while it is being made or removed, so that nobody sees half of it."""
 
 
+SENT_FROM_HERE = "sent-from-here"
+"""An empty file in the bundle of a worker's job, if its settings are this user's."""
+
+
+def sent_dir() -> Path:
+    """An empty file for each job that this user has sent, until its bundle is home."""
+    return state_dir() / "sent"
+
+
 def runs_dir() -> Path:
     return state_dir() / "runs"
 

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import verilane
 from verilane.cli import options as flag
-from verilane.cli.groups import AgentFlags, JudgeFlags, ReportFlags, RuntimeFlags, grouped
+from verilane.cli.groups import AgentFlags, JudgeFlags, ReportFlags, RuntimeFlags, SendFlags, grouped
 from verilane.contracts.errors import UsageError
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ def run(
     directory: flag.Directory = Path(),
     agent: AgentFlags,
     judge: JudgeFlags,
+    where: SendFlags,
     reports: ReportFlags,
     as_json: flag.Json = False,
 ) -> int:
@@ -35,7 +36,7 @@ def run(
     options = who.options(agent, judge)
     text = decode_text(engine.read_input("-", "task"), "The task") if task == "-" else task
     with engine.attended(directory, options) as common:
-        result = verilane.run(text, model=who.model, **common)
+        result = verilane.run(text, model=who.model, fleet=where.fleet(), **common)
     return conclude_run(result, directory, reports, apply=apply, as_json=as_json)
 
 
@@ -82,6 +83,7 @@ def gate(
     ] = None,
     directory: flag.Directory = Path(),
     judge: JudgeFlags,
+    where: SendFlags,
     reports: ReportFlags,
     as_json: flag.Json = False,
 ) -> int:
@@ -100,7 +102,14 @@ def gate(
     data = None if patch is None else engine.read_input(patch, "patch")
     with engine.attended(directory, options) as common:
         result = verilane.gate(
-            data, commits=span, worktree=worktree, staged=staged, base=base, accept=accept or (), **common
+            data,
+            commits=span,
+            worktree=worktree,
+            staged=staged,
+            base=base,
+            accept=accept or (),
+            fleet=where.fleet(),
+            **common,
         )
     return reports.conclude(result, as_json)
 

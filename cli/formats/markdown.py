@@ -154,6 +154,7 @@ def _facts(result: RunResult, items: int) -> str:
         ("Base", code(result.base_commit)),
         ("Patch", code(result.patch_sha256)),
         *([("Runtime", code(result.runtime))] if result.runtime else []),
+        *([("Worker", code(result.worker))] if result.worker else []),
         ("Sandbox", result.sandbox.backend),
         *(("Gap", prose(gap)) for gap in result.sandbox.gaps),
         ("Run", f"{code(result.run_id)}, {result.seconds:.0f} s"),
