@@ -99,8 +99,8 @@ def test_a_run_on_uncommitted_work_from_a_subdirectory(depot, make_repo, tmp_pat
     result = both(depot, repo.root / "app", partial(delegate, "Fix add.", options))
     assert (result.verdict, result.changed_files) == ("verified", ["app/calc.py"])
     assert result.attempts[0].model == f"scripted/{tmp_path}/script.json"
-    for command, code in (("resume", "not_resumable"), ("fork", "not_forkable")):
-        assert verilane(command, result.run_id, "--json", cwd=repo.root).json["error"]["code"] == code
+    for command, code in ((["resume"], "not_resumable"), (["fork", "--at", "5"], "not_forkable")):
+        assert verilane(*command, result.run_id, "--json", cwd=repo.root).json["error"]["code"] == code
 
 
 def test_a_patch_must_keep_out_of_an_environment_that_stayed_at_home(depot, make_repo):
