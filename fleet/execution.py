@@ -86,8 +86,8 @@ async def _upload(store: SharedStore, kept: Receipt) -> Receipt:
             raise UsageError("result_lost", f"The result of job {kept.job_id} was removed from the outbox.")
         except StoreUnavailableError as error:
             if time.monotonic() >= deadline:
-                error.message += f" Worker {kept.worker} keeps the result, and uploads it when it can."
-                raise
+                held = f"Worker {kept.worker} keeps the result, and uploads it when it can"
+                raise StoreUnavailableError(store.url, f"{error.cause}. {held}") from None
         await anyio.sleep(pause)
         pause = min(2 * pause, 10)
 
@@ -160,4 +160,8 @@ async def _conduct(
             run.take(candidate or run.untouched)
             await judge(run, job)
 
-    return await run.conduct(work, order.notes)
+    try:
+        return await run.conduct(work, order.notes)
+    except anyio.get_cancelled_exc_class():
+        outbox.discard(run.bundle.path)
+        raise

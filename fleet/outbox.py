@@ -26,7 +26,7 @@ def keep(store: SharedStore, receipt: Receipt, bundle: Path) -> None:
     with new_record(_outbox(store) / f"{receipt.job_id}.{receipt.run_id}") as draft:
         pack_bundle(bundle, draft / "bundle")
         (draft / "receipt").write_text(receipt.model_dump_json())
-    _discard(bundle)
+    discard(bundle)
 
 
 def deliver(store: SharedStore, job_id: str) -> Receipt | None:
@@ -42,7 +42,7 @@ def deliver(store: SharedStore, job_id: str) -> Receipt | None:
                 raise
         else:
             store.create(f"results/{job_id}", delivery.model_dump_json().encode())
-        _discard(folder)
+        discard(folder)
     return find_receipt(store, job_id)
 
 
@@ -52,7 +52,7 @@ def deliver_kept(store: SharedStore) -> list[Receipt]:
     return [receipt for job_id in sorted(jobs) if (receipt := deliver(store, job_id))]
 
 
-def _discard(folder: Path) -> None:
+def discard(folder: Path) -> None:
     with suppress(FileNotFoundError):
         os.rename(folder, leaving := folder.with_name(LEAVING + secrets.token_hex(8)))
         remove_tree(leaving)

@@ -33,7 +33,8 @@ class StoreUnavailableError(VerilaneError):
     """Trying again later may help."""
 
     def __init__(self, url: str, cause: object) -> None:
-        super().__init__("store_unreachable", f"Cannot use the store {url}: {str(cause).rstrip('.')}.")
+        self.cause = str(cause).rstrip(".")
+        super().__init__("store_unreachable", f"Cannot use the store {url}: {self.cause}.")
 
 
 class SharedStore(ABC):
