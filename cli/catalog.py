@@ -38,6 +38,7 @@ COMMANDS = {
     "acp": "serving:acp",
     "worker": "fleet:worker",
     "fetch": "fleet:fetch",
+    "gateway": "gateway:gateway",
     "skills": "addons:skills",
     "hooks": "addons:hooks",
     "plugin": "addons:plugin",

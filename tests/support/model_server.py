@@ -5,6 +5,7 @@ Its rules are the documented ones that a type cannot express: pairing, order, si
 
 import json
 import re
+import select
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -25,7 +26,7 @@ class Reply:
     """One JSON document, though a stream was asked for."""
     cut: str | None = None
     """Before its ending the stream stops `clean`, is `dropped`, goes `silent`, sends only `heartbeats`,
-    or has an `error`."""
+    or has an `error`. A `held` one ends once the server's `release` is set."""
 
 
 @dataclass
@@ -106,6 +107,16 @@ def _responses(reply, n):
         for piece in _halves(reply.text)
         if piece
     ]
+    for i, item in enumerate(items):
+        if item["type"] == "function_call":
+            begun = {**item, "arguments": "", "status": "in_progress"}
+            events.append({"type": "response.output_item.added", "output_index": i, "item": begun})
+            more = {
+                "type": "response.function_call_arguments.delta",
+                "item_id": item["id"],
+                "output_index": i,
+            }
+            events += [{**more, "delta": piece} for piece in _halves(item["arguments"])]
     events += [
         {"type": "response.output_item.done", "output_index": i, "item": x} for i, x in enumerate(items)
     ]
@@ -349,7 +360,18 @@ class _Handler(BaseHTTPRequestHandler):
         whole, events, ending = encode(reply, len(self.server.seen))
         if reply.plain:
             return self.send(Raw(body=whole))
+        if reply.cut == "held":
+            return self.hold(events, ending)
         return self.stream(events + {None: ending, "error": [_OVERLOADED]}.get(reply.cut, []), reply.cut)
+
+    def hold(self, events, ending):
+        self.stream(events, "dropped")
+        while not (self.server.release.is_set() or self.server.stopping.is_set()):
+            if select.select([self.connection], [], [], 0.01)[0]:
+                return self.server.hung_up.release()
+        data = "".join(map(_frame, ending)).encode()
+        self.wfile.write(b"%x\r\n%s\r\n0\r\n\r\n" % (len(data), data))
+        return None
 
     def stream(self, events, cut):
         self.server.streamed.append((self.path, events))
@@ -375,7 +397,8 @@ class ModelServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.replies, self.pages, self.needs_key = list(replies), {}, True
         self.seen, self.streamed, self.complaints = [], [], []
-        self.stopping = threading.Event()
+        self.stopping, self.release = threading.Event(), threading.Event()
+        self.hung_up = threading.Semaphore(0)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)

@@ -65,9 +65,10 @@ def _format(wanted: JsonFormat) -> Json:
 
 def _can_be_typed(parameters: Json) -> bool:
     try:
-        return not any("$ref" in _typed(each) for each in parameters.get("properties", {}).values())
-    except (AttributeError, TypeError, StopIteration):
+        typed = [_typed(each) for each in parameters.get("properties", {}).values()]
+    except (AttributeError, LookupError, TypeError, StopIteration):
         return False
+    return not any("$ref" in each for each in typed)
 
 
 def _typed(schema: Json) -> Json:
