@@ -721,6 +721,7 @@ runtimes:
     login:
       advice: Run `pi`, and enter /login.
       args: []
+      files: [auth.json]
       payer_args: [auth, check, --model, "{model}", --json, --no-refresh]
       status_says: {subscription: '"oauth"', api_key: '"api_key"'}
     events:
@@ -923,6 +924,7 @@ runtimes:
       advice: Run `gemini`, and enter /auth.
       waits_with: [Please visit the following URL to authorize]
       args: []
+      files: [oauth_creds.json]
       settings_say:
         security.auth.selectedType: {oauth-personal: subscription, gemini-api-key: api_key}
     acp: {model_flag: --model}
@@ -1104,6 +1106,7 @@ runtimes:
     login:
       advice: Run `qwen`, and enter /auth.
       args: []
+      files: [oauth_creds.json]
       settings_say:
         security.auth.selectedType: {qwen-oauth: subscription, openai: api_key, anthropic: api_key, gemini: api_key}
     retry_log:

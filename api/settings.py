@@ -50,6 +50,7 @@ class RunSettings(GateSettings, total=False):
     max_tokens: int | None
     fallback_model: str | None
     reviewer: str | None
+    guest: bool | None
 
 
 def as_options(settings: Mapping[str, object], kind: type, **more: object) -> Options:

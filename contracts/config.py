@@ -64,6 +64,7 @@ class Options(ProjectConfig):
     max_tokens: _Count | None = None
     fallback_model: _Line | None = None
     reviewer: _Line | None = None
+    guest: bool | None = None
 
 
 class UserConfig(Options):
@@ -123,5 +124,7 @@ class Settings(Record):
     max_tokens: int = 5_000_000
     fallback_model: Text | None = None
     reviewer: Text | None = None
+    guest: Annotated[bool, Field(exclude_if=lambda value: not value)] = False
+    """The run is for somebody else, so it gets none of the user's own things, nor their subscription."""
     flagged: list[Text] | None = None
     """The settings that flags gave. Null if that is not known."""

@@ -3,12 +3,12 @@
 from verilane.contracts.errors import VerilaneError
 from verilane.contracts.events import AgentNotice
 from verilane.runs.memory.database import memory_file
-from verilane.runs.personal import personal_in
+from verilane.runs.personal import personal
 from verilane.runs.run import Run
 
 
 def added_sections(run: Run, task: str) -> list[str]:
-    if not personal_in(run.request).notes or not memory_file().exists():
+    if not personal(run.request).notes or not memory_file().exists():
         return []
     from verilane.runs.memory.recall import as_section, recall
 

@@ -19,6 +19,7 @@ from verilane.policy.conversing import follow_up, with_account
 from verilane.policy.instructions import GO_ON, build_prompt, with_earlier_attempt
 from verilane.policy.settings import load_user_config, passed_variables
 from verilane.runs.equipment import Equipment
+from verilane.runs.guests import why_not_for_guests
 from verilane.runs.lanes import Lane
 from verilane.runs.preload import preload
 from verilane.runs.run import Run
@@ -45,6 +46,13 @@ class CliLane(Lane):
         return Outcome(failure=Failure.NOT_INSTALLED, message=message)
 
     async def _turn(self, standing: Standing, allowance: Allowance, interrupted: Outcome | None) -> Outcome:
+        settings = self.job.settings
+        if settings.guest and (
+            why := await why_not_for_guests(
+                self._runtime, settings.sandbox, settings.pass_env, self.job.environ
+            )
+        ):
+            return Outcome(failure=Failure.AUTH, message=f"{why} It is not started for a guest.")
         earlier, equipment = interrupted or standing.previous, await self._equip(self._runtime)
         if caveat := self._caveat():
             self.run.emit(AgentNotice(text=caveat))

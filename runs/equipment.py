@@ -12,7 +12,7 @@ from verilane.host.sandbox import Sandbox
 from verilane.policy.addons.addon import skill_file
 from verilane.policy.addons.gathering import gather, trusted_folders
 from verilane.policy.addons.hooks import Hooks
-from verilane.runs.personal import personal_in
+from verilane.runs.personal import personal
 from verilane.runs.run import Run
 from verilane.runtimes.state import state_folders
 from verilane.workspace.names import some
@@ -32,8 +32,8 @@ class Equipment:
         self._run, self._sandbox, self._runtime = run, sandbox, runtime
         self._folder = sandbox.scratch / "skills"
         found = gather((run.site.store, run.base))
-        if not personal_in(run.request).addons:
-            found = [each for each in found if each.kind == "hook" and not each.in_repository]
+        if not (own := personal(run.request)).addons:
+            found = [each for each in found if each.kind == "hook" and (own.hooks or not each.in_repository)]
         self._found = found
         self.shown = trusted_folders(sandbox.tree, found) if runtime else []
         """Where a CLI may find skills by itself."""

@@ -25,7 +25,7 @@ from verilane.policy.instructions import read_guides
 from verilane.policy.settings import load_user_config
 from verilane.runs.briefing import added_sections
 from verilane.runs.equipment import Equipment
-from verilane.runs.personal import personal_in
+from verilane.runs.personal import personal
 from verilane.runs.redaction import redact_logs
 from verilane.runs.run import Run
 from verilane.runs.seat import Seat, denying_on_failure
@@ -42,7 +42,7 @@ class Lane(ABC):
         self._asked = seat or Seat(run.caller.ask and denying_on_failure(run.caller.ask, run.emit))
         """Outside a conversation, a seat only puts questions."""
         self.bench: Bench | None = None
-        self._directory, self._personal = run.request.directory, personal_in(run.request)
+        self._directory, self._personal = run.request.directory, personal(run.request)
         self._guides = read_guides(job.store, job.base, self._directory)
 
     def absent(self) -> Outcome | None:

@@ -10,24 +10,25 @@ from verilane.runs.shelves import is_eval
 class Personal:
     notes: bool = False
     addons: bool = False
-    """Skills, and the repository's hooks that the user trusts."""
+    """Skills."""
+    hooks: bool = False
+    """The repository's hooks that the user trusts."""
     language_servers: bool = False
     mcp_servers: bool = False
     roles: bool = False
 
 
-ALONE = Personal(notes=True, addons=True, language_servers=True, mcp_servers=True, roles=True)
-COMPARED = Personal(notes=True, addons=True, language_servers=True)
+ALONE = Personal(notes=True, addons=True, hooks=True, language_servers=True, mcp_servers=True, roles=True)
+COMPARED = Personal(notes=True, addons=True, hooks=True, language_servers=True)
 """Servers would favour one lane and carry state between candidates, and roles would lend it other models."""
 MEASURED = Personal()
 """A score must not depend on who measures it, and a note may give a task away."""
+GUEST = Personal(hooks=True)
+"""Somebody else reads what the agent sees. A hook can only deny."""
 
 
-def personal(group: str | None) -> Personal:
-    """For a run of that comparison or eval, or of neither."""
-    return ALONE if group is None else MEASURED if is_eval(group) else COMPARED
-
-
-def personal_in(request: Request) -> Personal:
+def personal(request: Request) -> Personal:
     """A worker's own things stay out of the jobs that others send it."""
-    return MEASURED if request.job_id else personal(request.group)
+    if request.job_id or is_eval(request.group):
+        return MEASURED
+    return GUEST if request.settings.guest else COMPARED if request.group else ALONE

@@ -61,7 +61,7 @@ async def resume_run(path: Path, caller: Caller) -> RunResult:
             standing = standing.model_copy(update={"seconds": spent})
         request = request.model_copy(update={"settings": without_withdrawn_permits(request.settings)})
         keys = earlier_keys(key_holders(request, load_log(path).events), caller.environ)
-        keys |= credentials(task, request.settings, caller.environ, roles=personal(request.group).roles)
+        keys |= credentials(task, request.settings, caller.environ, roles=personal(request).roles)
         with open_site(Path(request.source), work_dir=bundle.work_dir) as site:
             dirty = request.base_commit != request.head_commit
             base = restore_base(site.store, request.head_commit, _read(path / "base.patch") if dirty else b"")

@@ -72,7 +72,7 @@ def credentials(
     for rung in task.rungs:
         found |= passed_variables(settings.pass_env, rung.runtime, environ)
     own = [rung.model for rung in task.rungs if rung.runtime == NATIVE]
-    if own and roles:
+    if own and roles and not settings.guest:
         from verilane.runs.staffing import user_roles
 
         own += [role.model for role in user_roles(environ).values()]
