@@ -39,6 +39,8 @@ COMMANDS = {
     "worker": "fleet:worker",
     "fetch": "fleet:fetch",
     "gateway": "gateway:gateway",
+    "serve": "hosting:serve",
+    "approver": "hosting:approver",
     "skills": "addons:skills",
     "hooks": "addons:hooks",
     "plugin": "addons:plugin",

@@ -18,6 +18,7 @@ from verilane.contracts.memory import NoteAdded, NoteList
 from verilane.contracts.orders import Delivery, Order
 from verilane.contracts.request import Request
 from verilane.contracts.result import Applied, RunResult
+from verilane.contracts.service import QueueEntry
 from verilane.contracts.session import Session
 from verilane.contracts.suite import Suite
 from verilane.contracts.verification import Verification
@@ -50,6 +51,7 @@ _TYPES: dict[str, Any] = {
     "plugin-list": PluginList,
     "runtimes": RuntimeList,
     "servers": ServerList,
+    "queue-entry": QueueEntry,
     "doctor": DoctorReport,
     "probe": ProbeReport,
     "project-config": ProjectConfig,

@@ -18,6 +18,9 @@ BUNDLE_FILES = (
 GROUP_FILES = {"comparisons": "comparison.json", "evals": "eval.json"}
 """The shelves whose records are made of runs, and the file that holds each record."""
 
+ENTRY_FILE = "entry.json"
+"""Where a served run stands."""
+
 COMING, LEAVING = ".new-", ".gc-"
 """What a record's folder is called while it is being made or removed, so that nobody sees half of it."""
 
@@ -38,6 +41,11 @@ def runs_dir() -> Path:
 def editor_sessions_dir() -> Path:
     """One file for each session of an editor, with the `run_id` that it has come to."""
     return state_dir() / "editor-sessions"
+
+
+def served_dir() -> Path:
+    """`NAME/runs/ID/` for each run that the server of that name has taken."""
+    return state_dir() / "served"
 
 
 def is_eval(group: str | None) -> bool:

@@ -1,0 +1,1 @@
+"""`verilane serve`: runs as a resource over HTTP."""

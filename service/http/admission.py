@@ -1,0 +1,101 @@
+"""Check an order before it is queued, so that a bad one is refused to its sender's face."""
+
+import base64
+import re
+from dataclasses import dataclass
+
+import anyio
+
+from verilane.contracts.config import Options
+from verilane.contracts.errors import UsageError
+from verilane.contracts.service import NewComparison, NewGate, NewRun, Order
+from verilane.runs.compare.lineup import MAX_CANDIDATES
+from verilane.runs.plan import open_site, settle
+from verilane.service.http.offer import Offer, Repository
+from verilane.service.web import Refusal
+from verilane.workspace import refs
+from verilane.workspace.intake import take_patch
+from verilane.workspace.ranges import fork_point
+from verilane.workspace.source import Source
+
+_TRUNKS = ("HEAD", "@{upstream}", "refs/remotes/origin/HEAD")
+
+
+@dataclass(frozen=True)
+class Terms:
+    repository: Repository
+    options: Options
+    runtimes: list[str]
+
+
+def terms_for(order: Order, offer: Offer) -> Terms:
+    """Asked again when its turn comes, since the server may have been started anew with less on offer."""
+    repository, runtimes = offer.repository(order.repository), []
+    if isinstance(order, NewRun):
+        runtimes = [offer.runtime(order.runtime)]
+        if order.approvals and offer.fleet:
+            raise Refusal(403, "setting_refused", "Runs on a fleet cannot ask, so leave out `approvals`.")
+    elif isinstance(order, NewComparison):
+        runtimes = [offer.runtime(name) for name in order.runtimes]
+    return Terms(repository, offer.options_for(order.settings), runtimes)
+
+
+async def admit(order: Order, offer: Offer, threads: anyio.CapacityLimiter) -> Order:
+    """The order as it will run: with its runtime named, and its refs as commit ids."""
+    terms = terms_for(order, offer)
+    if isinstance(order, NewGate):
+        return await anyio.to_thread.run_sync(_pinned, order, terms, limiter=threads)
+    if not order.task.strip():
+        raise UsageError("empty_task", "The task is empty. Say what the agent should do.")
+    if isinstance(order, NewComparison):
+        if not 2 <= len(order.runtimes) * order.samples <= MAX_CANDIDATES:
+            message = f"`runtimes` times `samples` must make 2 to {MAX_CANDIDATES} candidates."
+            raise UsageError("bad_usage", message)
+    else:
+        order = order.model_copy(update={"runtime": terms.runtimes[0]})
+    await anyio.to_thread.run_sync(_settle, terms, limiter=threads)
+    return order
+
+
+def patch_of(order: NewGate) -> bytes | None:
+    if order.patch_base64 is None:
+        return None if order.patch is None else order.patch.encode()
+    try:
+        return base64.b64decode("".join(order.patch_base64.split()), validate=True)
+    except ValueError:
+        raise UsageError("unreadable_patch", "`patch_base64` is not base64.") from None
+
+
+def _settle(terms: Terms) -> None:
+    with open_site(terms.repository.directory) as site:
+        settle(site, site.store.snapshot(), terms.options)
+
+
+def _pinned(order: NewGate, terms: Terms) -> NewGate:
+    if [order.patch, order.patch_base64, order.commits].count(None) != 2:
+        raise UsageError("bad_usage", "Name one thing to judge: `patch`, `patch_base64` or `commits`.")
+    patch, ends = patch_of(order), re.fullmatch(r"([^.].*?)\.\.\.?(.*)", (order.commits or "").strip())
+    if patch is None and (not ends or order.base):
+        raise UsageError("bad_usage", "`commits` is BASE..HEAD, such as main..fix, and goes without `base`.")
+    with open_site(terms.repository.directory) as site:
+        base = _vouched(site.source, ends[1] if ends else order.base or "HEAD")
+        if ends:
+            head = refs.resolve(site.source, ends[2] or "HEAD")
+            settle(site, site.store.at(fork_point(site.store, base, head)), terms.options)
+            return order.model_copy(update={"commits": f"{base}..{head}"})
+        start = site.store.at(base)
+        take_patch(site.store, start, patch or b"")
+        settle(site, start, terms.options)
+        return order.model_copy(update={"base": base})
+
+
+def _vouched(source: Source, ref: str) -> str:
+    """The base's `verilane.yaml` sets `setup` and `carry`, so it must not be any branch that was fetched."""
+    if ref == "HEAD":
+        return source.head()
+    commit = refs.resolve(source, ref)
+    for trunk in _TRUNKS:
+        if source.git.attempt("merge-base", "--is-ancestor", commit, trunk).exit_code == 0:
+            return commit
+    message = f"The base {ref!r} is not in the history of the checkout's HEAD, its upstream or origin/HEAD."
+    raise Refusal(403, "base_refused", message)
