@@ -1,9 +1,13 @@
 """The part of OpenAI's Chat API that the gateway speaks. These models are also its OpenAPI document."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+_Item = TypeVar("_Item")
+
+Items = Annotated[list[_Item], Field(fail_fast=True)]
+"""A body can hold millions of bad items, and one error is enough."""
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 Label = Annotated[str, Field(max_length=512)]
 Tokens = Annotated[int, Field(ge=1, le=2**31 - 1)]
@@ -36,7 +40,7 @@ class RefusalPart(Given):
 
 class PromptMessage(Given):
     role: Literal["system", "developer", "user"]
-    content: str | list[TextPart]
+    content: str | Items[TextPart]
 
 
 class GivenFunctionCall(Given):
@@ -54,18 +58,18 @@ class GivenToolCall(Given):
 
 class AssistantMessage(Given):
     role: Literal["assistant"]
-    content: str | list[Annotated[TextPart | RefusalPart, Field(discriminator="type")]] | None = None
+    content: str | Items[Annotated[TextPart | RefusalPart, Field(discriminator="type")]] | None = None
     refusal: str | None = None
-    tool_calls: list[GivenToolCall] | None = None
+    tool_calls: Items[GivenToolCall] | None = None
     reasoning_content: str | None = Field(default=None, description=_ECHO)
-    annotations: list[Any] | None = Field(default=None, description=_ECHO)
+    annotations: Items[Any] | None = Field(default=None, description=_ECHO)
     parsed: Any = Field(default=None, description=_ECHO)
 
 
 class ToolMessage(Given):
     role: Literal["tool"]
     tool_call_id: str
-    content: str | list[TextPart]
+    content: str | Items[TextPart]
     name: str | None = Field(default=None, description=_ECHO)
 
 
@@ -114,10 +118,10 @@ class ChatRequest(Given):
     """A null is the same as a field that is left out. Any other field is refused."""
 
     model: str
-    messages: list[ChatMessage] = Field(min_length=1)
+    messages: Items[ChatMessage] = Field(min_length=1)
     stream: bool | None = None
     stream_options: StreamOptions | None = None
-    tools: list[Tool] | None = None
+    tools: Items[Tool] | None = None
     tool_choice: Literal["auto", "none", "required"] | NamedTool | None = None
     parallel_tool_calls: bool | None = None
     max_tokens: Tokens | None = None
@@ -127,7 +131,7 @@ class ChatRequest(Given):
     frequency_penalty: Penalty | None = None
     presence_penalty: Penalty | None = None
     seed: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None
-    stop: Stop | list[Stop] | None = None
+    stop: Stop | Items[Stop] | None = None
     response_format: ResponseFormat | None = None
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
     verbosity: Literal["low", "medium", "high"] | None = None
@@ -139,7 +143,7 @@ class ChatRequest(Given):
     top_logprobs: Literal[0] | None = None
     store: Literal[False] | None = None
     service_tier: Literal["auto", "default"] | None = None
-    modalities: list[Literal["text"]] | None = None
+    modalities: Items[Literal["text"]] | None = None
     logit_bias: Nothing | None = None
     metadata: Nothing | None = None
 

@@ -86,7 +86,7 @@ def _tools(given: list[shapes.Tool]) -> list[ToolSpec]:
 def _controls(request: shapes.ChatRequest, tools: list[ToolSpec]) -> Controls:
     choice, tool = request.tool_choice or "auto", None
     if isinstance(choice, shapes.NamedTool):
-        choice, tool = "required", choice.function.name
+        tool, choice = choice.function.name, "required"
         if tool not in [each.name for each in tools]:
             raise BadParameter("tool_choice.function.name", "names none of the `tools`")
     if choice == "required" and not tools:

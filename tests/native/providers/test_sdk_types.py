@@ -11,7 +11,11 @@ import pytest
 from support.model_calls import MODELS, READ, TASK, TOOLS, UNTIDY, calling, configure, results
 from support.model_server import Reply
 from support.needs import missing
+from verilane.contracts.messages import Controls, JsonFormat
 from verilane.native.providers.vendors import BUILT_IN
+from verilane.native.providers.wires import WIRES
+from verilane.service.gateway.models import open_models
+from verilane.service.gateway.translation import Ask
 
 pytestmark = [pytest.mark.real, pytest.mark.anyio]
 
@@ -32,7 +36,36 @@ GEMINI = {
     "contents": "Content",
     "tools": "Tool",
     "generationConfig": "GenerationConfig",
+    "toolConfig": "ToolConfig",
 }
+CONTROLS = [
+    *({name: 0.5} for name in ("temperature", "top_p", "frequency_penalty", "presence_penalty")),
+    *({"effort": effort} for effort in ("none", "minimal", "xhigh", "max")),
+    *(
+        {"tool_choice": choice, "parallel_calls": many}
+        for choice in ("auto", "none", "required")
+        for many in (True, False)
+    ),
+    {"tool_choice": "required", "tool": "read_file"},
+    {"format": JsonFormat()},
+    {"format": JsonFormat(json_schema={"type": "object"}, name="n", description="D.", strict=True)},
+    {"max_output_tokens": 9, "user": "u", "cache_key": "k"},
+    {"seed": 1},
+    {"stop": ["x"]},
+    {"verbosity": "low"},
+]
+
+
+async def send_controls(wire, server):
+    """Each one that the wire can say."""
+    served = open_models([MODELS[wire]], server.environ, "token")[MODELS[wire]]
+    strict = [tool.model_copy(update={"strict": True}) for tool in TOOLS]
+    for fields, tools in [*((fields, TOOLS) for fields in CONTROLS), ({}, strict)]:
+        dropped_by_the_sdk = wire == "anthropic" and fields.keys() & {"temperature", "top_p"}
+        if not (dropped_by_the_sdk or any(WIRES[wire].lacks(Controls(**fields), tools))):
+            server.replies.append(Reply("Done."))
+            await served.answer(Ask("", [TASK], tools, Controls(**fields)))
+    await served.aclose()
 
 
 def typed(wire, body):
@@ -63,6 +96,7 @@ async def test_every_request_and_event_has_the_vendor_s_type(server):
                 await caller.ask(TASK, *results(await caller.ask()))
                 for tools in (TOOLS, []):
                     await caller.ask(*UNTIDY, tools=tools)
+            await send_controls(wire, server)
             cases += [case for body in server.bodies for case in typed(wire, body)]
             events = [event for _, events in server.streamed for event in events if wire in EVENTS]
             cases += [(EVENTS[wire], event) for event in events if event not in ("[DONE]", {"type": "ping"})]

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from support.command import CALC, CHECK, FIXED, VERILANE, verilane
+from support.command import CALC, CHECK, VERILANE, verilane
 from support.gateways import TOKEN, cli_through_gateway, own_environment, running
 from support.manual import examples
 from support.model_calls import MODELS, configure
@@ -75,9 +75,9 @@ def test_the_native_lane_works_through_it(gateway, server, make_repo):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize(("name", "wire"), [("pi", "gemini")])
+@pytest.mark.parametrize(("name", "wire"), [("pi", "gemini"), ("opencode", "responses")])
 def test_a_real_cli_works_through_it(tmp_path, make_repo, name, wire):
-    write = ("write", json.dumps({"path": "calc.py", "content": FIXED}))
+    write = ("bash", json.dumps({"command": "sed -i 's/a - b/a + b/' calc.py", "description": "Fix it"}))
     replies = [Reply("I will fix it.", [write], "Hm."), Reply("Done.")]
     args = ["run", "Fix add.", "-r", name, "--check", CHECK, "--json"]
     cli = RealCli(name, tmp_path / "cli")

@@ -6,6 +6,7 @@ import anyio
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
 from verilane.contracts.messages import Message, ModelTurn, Replay, ToolCall
 from verilane.native.providers.pieces import Piece
@@ -13,6 +14,7 @@ from verilane.service.gateway import app, exchange
 from verilane.service.gateway.answers import Chunks, heading
 from verilane.service.gateway.parsing import parse
 from verilane.service.gateway.replays import Replays
+from verilane.service.gateway.shapes import ChatRequest
 from verilane.service.gateway.translation import translate
 from verilane.service.web import Refusal
 
@@ -96,6 +98,12 @@ def test_a_body_that_is_no_json_object_is_refused(body):
 def test_a_saved_file_and_half_a_character_are_read(encoding):
     body = json.dumps({"model": "m", "messages": [{"role": "user", "content": "é\ud83d"}]}).encode(encoding)
     assert translate(parse(body)).messages[0].text == "é\ufffd"
+
+
+def test_a_list_of_bad_items_costs_one_error():
+    with pytest.raises(ValidationError) as caught:
+        ChatRequest.model_validate({"model": "m", "messages": [0] * 1000, "tools": [0] * 1000})
+    assert caught.value.error_count() == 2
 
 
 WORDS = st.sampled_from(
