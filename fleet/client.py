@@ -27,7 +27,8 @@ from verilane.runs.plan import Caller
 _Handle = WorkflowHandle[Any, Any]
 
 _LOOKS_A_SECOND = 5
-"""For all the jobs of one client together."""
+"""For all the jobs that this process waits for, over however many links."""
+_waiting: set[object] = set()
 _STOP_SECONDS = 15
 """How long a worker that was told to stop may be silent before the client gives up on its partial patch."""
 
@@ -49,11 +50,10 @@ class Link:
     def __init__(self, fleet: Fleet, store: SharedStore, client: Client) -> None:
         self.fleet, self.store, self._client = fleet, store, client
         self._queues = Queues(client)
-        self._waiting = 0
 
     async def dispatch(self, ticket: Ticket, caller: Caller) -> Receipt:
         """The same ticket attaches to the same job. Only `caller.stop` cancels it: it outlives its client."""
-        self._waiting += 1
+        _waiting.add(token := object())
         try:
             with caller.stop or anyio.CancelScope():
                 await anyio.lowlevel.checkpoint()
@@ -62,7 +62,7 @@ class Link:
         except RPCError as error:
             raise refusal(self.fleet, error) from None
         finally:
-            self._waiting -= 1
+            _waiting.remove(token)
 
     async def _watched(self, ticket: Ticket, caller: Caller) -> Receipt:
         await self._start(ticket)
@@ -133,7 +133,7 @@ class Link:
         """It returns only if the store has a result that no worker is left to report."""
         said, warned = None, False
         while True:
-            await anyio.sleep(max(1, self._waiting / _LOOKS_A_SECOND))
+            await anyio.sleep(max(1, len(_waiting) / _LOOKS_A_SECOND))
             with suppress(RPCError, StoreUnavailableError):
                 if now := await holder(self._handle(ticket), self._client):
                     if said != (news := (now.turn, now.phase)):
@@ -155,7 +155,7 @@ class Link:
             while (now := await holder(handle, self._client)) and time.monotonic() - heard < _STOP_SECONDS:
                 if now.beat != beat:
                     beat, heard = now.beat, time.monotonic()
-                await anyio.sleep(max(0.2, self._waiting / _LOOKS_A_SECOND / 10))
+                await anyio.sleep(max(0.2, len(_waiting) / _LOOKS_A_SECOND / 10))
             if receipt := await self._stored(ticket):
                 return receipt
             await handle.terminate(reason="Cancelled while no worker held it.", rpc_timeout=CALL)

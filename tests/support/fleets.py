@@ -8,9 +8,13 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import anyio
+from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
+
 from support.command import VERILANE, environment
 from support.needs import missing
 from verilane.contracts.fleet import Fleet
+from verilane.fleet.connection import connect
 
 
 def until(condition, what, seconds=180):
@@ -78,8 +82,20 @@ class Cluster:
         program = shutil.which("temporal") or missing("temporal is not installed")
         home = self.folder / "temporal"
         argv = [program, "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", self.port]
-        argv += ["--namespace", "other", *(["--db-filename", home / "db"] if self._durable else [])]
+        argv += ["--db-filename", home / "db"] if self._durable else []
         self.server = Process(argv, home, {"HOME": str(home)}, ready=f":{self.port}")
+
+    def enter_namespace(self, name):
+        """Make one, and use it from here on."""
+
+        async def register():
+            asked = RegisterNamespaceRequest(namespace=name)
+            asked.workflow_execution_retention_period.FromSeconds(86_400)
+            await (await connect(self.fleet, "test")).workflow_service.register_namespace(asked)
+
+        anyio.run(register)
+        self.fleet = self.fleet.model_copy(update={"namespace": name})
+        self.flags = [*self.flags[:4], "--namespace", name]
 
     def worker(self, *args, env=None, flags=None):
         """One that is ready, with config, state and cache folders of its own under `.folder`."""
@@ -108,3 +124,33 @@ def cluster(folder, store=None, *, durable=False):
         yield made
     finally:
         made.close()
+
+
+def history(fleet, job_id):
+    """What Temporal has recorded of a job."""
+
+    async def fetch():
+        client = await connect(fleet, "test")
+        return await client.get_workflow_handle(f"verilane-{job_id}").fetch_history()
+
+    return anyio.run(fetch)
+
+
+def mixed_patches(count):
+    """Files for a repository, its gate's settings, and that many different patches, each with its verdict."""
+    files = {"answer.txt": "41\n", "check.sh": "grep -qx 42 answer.txt\n"}
+
+    def change(old, new, name="answer.txt"):
+        return f"--- a/{name}\n+++ b/{name}\n@@ -1 +1 @@\n-{old}\n+{new}\n"
+
+    def add(name):
+        return f"--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+text\n"
+
+    kinds = [
+        ("verified", change(41, 42)),
+        ("failed", change(41, 43)),
+        ("rejected", change(41, 42) + add("denied.txt")),
+        ("needs_review", change("grep -qx 42 answer.txt", "true", "check.sh")),
+    ]
+    patches = [(kinds[n % 4][0], kinds[n % 4][1] + add(f"note-{n}.txt")) for n in range(count)]
+    return files, {"checks": ["sh check.sh"], "deny": ["denied.txt"]}, patches
