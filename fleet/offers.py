@@ -73,7 +73,7 @@ async def _cli(name: str, environ: Mapping[str, str], shared: bool, house: House
     # Afresh, since who pays must not come from a cache. With no key, since a job need not ask for one.
     [status] = await survey([runtime], environ, sandbox=house.sandbox, fresh=True)
     if not status.usable:
-        problem = status.problem or f"`{status.executable}` is not on PATH. {status.install}".strip()
+        problem = status.problem or f"`{status.executable}` is not on PATH."
         raise UsageError("no_runtime", f"This worker cannot offer {name}: {problem}")
     passed = passed_variables(house.pass_env, name, environ)
     payers: dict[str, str | None] = {

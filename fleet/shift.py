@@ -109,11 +109,12 @@ class Shift:
                 asked = why and why.cancel_requested and not (why.not_found or why.timed_out)
                 (job.stop if asked else job.leave).cancel()
             if not task.done():
-                activity.heartbeat(job.phase)
+                activity.heartbeat(job.phase, job.paid)
         return task.result()
 
     def _failure(self, job: _Job, error: VerilaneError) -> ApplicationError:
-        message = f"On worker {self._name}: {error.message}"[:_MESSAGE_CHARS]
+        where = "" if f"Worker {self._name} " in error.message else f"On worker {self._name}: "
+        message = f"{where}{error.message}"[:_MESSAGE_CHARS]
         if error.code in _BAD_JOBS or (isinstance(error, UsageError) and error.code not in _OWN_FAULTS):
             return ApplicationError(message, error.code, error.exit_code, type=REFUSED)
         self._room.pause()  # A broken worker fails fastest, and would use up every job's tries.

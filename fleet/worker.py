@@ -106,7 +106,10 @@ async def work(fleet: Fleet, terms: Terms, house: HouseRules, say: Say) -> None:
             group.start_soon(_send_kept, store)
             say("Waiting for jobs.")
             await leaving.wait()
+            held = room.jobs
             await asyncio.gather(*(taker.shutdown() for taker in takers))
+            # The last job's workflow moves on now, and a task that meets a closing poll is lost for 10 s.
+            await anyio.sleep(1 if held else 0)
             await clerk.shutdown()
             await asyncio.gather(*polls)
             group.cancel_scope.cancel()

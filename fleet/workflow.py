@@ -11,10 +11,11 @@ from typing import Any
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError, ApplicationError
+from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError
 
 WORKFLOW = "verilane.job"
 ACTIVITY = "verilane.carry_out"
+"""It heartbeats its phase, and whether an agent has started."""
 WORKFLOW_QUEUE = "verilane"
 
 BUSY = "busy"
@@ -60,7 +61,8 @@ class JobWorkflow:
             except ActivityError as error:
                 cause = error.cause
             if not isinstance(cause, ApplicationError):
-                why, spent = "its worker fell silent.", bool(ticket["runtimes"])
+                beat = cause.last_heartbeat_details if isinstance(cause, TimeoutError) else ()
+                why, spent = "its worker fell silent.", bool(beat and beat[1])
             elif cause.type == REFUSED:
                 raise ApplicationError(cause.message, *cause.details, type=REFUSED)
             else:

@@ -115,7 +115,7 @@ def worker(
 
     def say(text: str) -> None:
         with suppress(OSError):  # A closed log must not cost a job.
-            screen.line(text)
+            screen.line(" ".join(text.split()))
 
     terms = Terms(jobs or max(1, (os.cpu_count() or 1) // 2), offer or (), share_login or (), heartbeat)
     anyio.run(work, fleet, terms, house.rules(), say)

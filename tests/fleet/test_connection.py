@@ -1,12 +1,14 @@
 """Reaching Temporal: addresses, TLS and keys."""
 
 import asyncio
+import shutil
 import ssl
 import subprocess
 
 import pytest
 
 from support.fleets import cluster, free_port
+from support.needs import missing
 from verilane.contracts.errors import VerilaneError
 from verilane.contracts.fleet import Fleet
 from verilane.fleet.connection import _settings, connect
@@ -55,7 +57,9 @@ async def test_a_broken_profile_is_not_quoted(env, tmp_path):
 
 
 def test_a_profiles_key_goes_only_to_its_own_server(env, tmp_path):
-    (tmp_path / "temporal.toml").write_text(f'[profile.default]\naddress = "a.invalid:1"\napi_key = "{KEY}"\n')
+    (tmp_path / "temporal.toml").write_text(
+        f'[profile.default]\naddress = "a.invalid:1"\napi_key = "{KEY}"\n'
+    )
     own, other = (_settings(Fleet(address=f"{host}.invalid:1", store="unused"), env) for host in "ab")
     assert (own["api_key"], bool(own["tls"])) == (KEY, True)
     assert other == {"target_host": "b.invalid:1", "namespace": "default"}
@@ -63,10 +67,13 @@ def test_a_profiles_key_goes_only_to_its_own_server(env, tmp_path):
 
 @pytest.mark.real
 async def test_tls_in_front_of_a_real_server(env, tmp_path):
+    shutil.which("openssl") or missing("openssl")
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=temporal"
     more = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
-    subprocess.run([*make.split(), *more.split(), "-keyout", key, "-out", cert], check=True, capture_output=True)
+    subprocess.run(
+        [*make.split(), *more.split(), "-keyout", key, "-out", cert], check=True, capture_output=True
+    )
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(cert, key)
     context.set_alpn_protocols(["h2"])

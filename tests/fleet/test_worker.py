@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,8 +14,9 @@ import verilane
 from support import command
 from support.command import CALC, CHECK, FIXED, VERILANE, environment
 from support.fake_cli import install_fake_codex
-from support.fleets import Process, cluster, history, until
+from support.fleets import Process, cluster, history, last_heartbeat, until
 from support.manual import examples
+from support.needs import missing
 from verilane.fleet.client import Link
 
 pytestmark = pytest.mark.real
@@ -211,6 +213,7 @@ def test_an_agent_is_paid_for_twice_at_most(fleet, send, agent, monkeypatch):
     handing.terminate()
     dying = agent(STALL)
     until(dying.started, "the second try")
+    until(lambda: last_heartbeat(fleet.fleet, job.id) == ["agent", True], "word of it")
     dying.kill()
     spare = agent(FIX)
     with pytest.raises(
@@ -231,10 +234,34 @@ def test_a_worker_that_lost_its_cli_stands_aside_until_it_is_back(send, agent):
     assert worker.log.count("Took job") == 2
 
 
+def test_a_job_goes_elsewhere_from_a_worker_whose_disk_fails(fleet, send):
+    broken = fleet.worker()
+    shutil.rmtree(broken.folder / "state")
+    (broken.folder / "state").touch()
+    job = send()
+    broken.wait_for("goes back")
+    fleet.worker()
+    assert (job.result.verdict, job.result.worker) == ("verified", f"w{len(fleet.workers)}")
+    assert broken.log.count("Took job") == 1
+
+
+def test_a_sandbox_that_broke_gives_no_verdict(fleet, send, tmp_path):
+    real = shutil.which("bwrap") or missing("bubblewrap")
+    (bwrap := tmp_path / "bin/bwrap").parent.mkdir()
+    bwrap.write_text(f'#!/bin/sh\nexec {real} "$@"\n')
+    bwrap.chmod(0o755)
+    broken = fleet.worker("--sandbox", "bwrap", env={"PATH": f"{bwrap.parent}:/usr/bin:/bin"})
+    bwrap.write_text("#!/bin/sh\nexit 1\n")
+    job = send()
+    broken.wait_for("goes back")
+    fleet.worker()
+    assert (job.result.verdict, job.result.worker) == ("verified", f"w{len(fleet.workers)}")
+
+
 def test_neither_a_verdict_nor_a_bad_job_is_tried_again(fleet, send):
     fleet.worker()
     failed, refused = send(checks=["false"]), send(setup=["true"])
-    with pytest.raises(verilane.UsageError, match="does not allow --setup"):
+    with pytest.raises(verilane.UsageError, match="does not allow .*setup"):
         _ = refused.result
     assert failed.result.verdict == "failed"
     assert [count(fleet, job, "ACTIVITY_TASK_SCHEDULED") for job in (failed, refused)] == [1, 1]

@@ -136,6 +136,17 @@ def history(fleet, job_id):
     return anyio.run(fetch)
 
 
+def last_heartbeat(fleet, job_id):
+    async def fetch():
+        client = await connect(fleet, "test")
+        [held] = (
+            await client.get_workflow_handle(f"verilane-{job_id}").describe()
+        ).raw_description.pending_activities
+        return await client.data_converter.decode(held.heartbeat_details.payloads)
+
+    return anyio.run(fetch)
+
+
 def mixed_patches(count):
     """Files for a repository, its gate's settings, and that many different patches, each with its verdict."""
     files = {"answer.txt": "41\n", "check.sh": "grep -qx 42 answer.txt\n"}
