@@ -217,7 +217,7 @@ def test_an_agent_is_paid_for_twice_at_most(fleet, send, agent, monkeypatch):
     dying.kill()
     spare = agent(FIX)
     with pytest.raises(
-        verilane.VerilaneError, match="in 2 tries. The last: its worker fell silent"
+        verilane.VerilaneError, match=r"in 2 tries\. The last: its worker fell silent"
     ) as raised:
         _ = job.result
     assert raised.value.code == "workers_failed"
@@ -261,7 +261,7 @@ def test_a_sandbox_that_broke_gives_no_verdict(fleet, send, tmp_path):
 def test_neither_a_verdict_nor_a_bad_job_is_tried_again(fleet, send):
     fleet.worker()
     failed, refused = send(checks=["false"]), send(setup=["true"])
-    with pytest.raises(verilane.UsageError, match="does not allow .*setup"):
+    with pytest.raises(verilane.UsageError, match=r"does not allow .*setup"):
         _ = refused.result
     assert failed.result.verdict == "failed"
     assert [count(fleet, job, "ACTIVITY_TASK_SCHEDULED") for job in (failed, refused)] == [1, 1]
