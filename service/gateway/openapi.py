@@ -36,7 +36,8 @@ def document() -> dict[str, Any]:
     _, schemas = models_json_schema([(model, "validation") for model in models], ref_template=_PLACE)
     create = _operation("createChatCompletion", _ANSWER, "ChatCompletion", _UNKNOWN | _ERRORS)
     create["requestBody"] = {"required": True, "content": _json("ChatRequest")}
-    create["responses"]["200"]["content"]["text/event-stream"] = {"schema": {"type": "string"}}
+    event = {"type": "object", "properties": {"data": {"type": "string"}}, "required": ["data"]}
+    create["responses"]["200"]["content"]["text/event-stream"] = {"schema": event}
     retrieve = _operation("retrieveModel", "One model.", "Model", _UNKNOWN)
     retrieve["parameters"] = [{"name": "model", "in": "path", "required": True, "schema": {"type": "string"}}]
     return {
