@@ -40,21 +40,25 @@ UPLOAD_SECONDS = 600.0
 _T = TypeVar("_T")
 
 
-async def carry_out(store: SharedStore, ticket: Ticket, house: HouseRules, caller: Caller) -> Receipt:
+async def carry_out(
+    store: SharedStore, ticket: Ticket, house: HouseRules, caller: Caller, *, source: Path | None = None
+) -> Receipt:
     """However often and wherever this runs, a ticket has one result. It blocks in places, as any run does.
 
     `caller.stop` makes that result `cancelled`. A cancellation from further out, as when a worker shuts
-    down, gives none, so that another worker can.
+    down, gives none, so that another worker can. `source` is the repository, where it is at hand.
     """
     if receipt := await _aside(lambda: outbox.deliver(store, ticket.job_id)):
         return receipt
     order = await _aside(lambda: load_order(store, ticket.job_id))
     settings = house.admit(order)
     with ExitStack() as held:
-        repository = await _aside(lambda: obtain(store, order, caller.environ))
-        held.callback(repository.release)
+        if source is None:
+            repository = await _aside(lambda: obtain(store, order, caller.environ))
+            held.callback(repository.release)
+            source = root_in(repository, order)
         folder = held.enter_context(claimed_folder())
-        site = held.enter_context(open_site(root_in(repository, order)))
+        site = held.enter_context(open_site(source))
         request = await _aside(lambda: _unload(store, order, settings, site, folder))
         base, candidate = await _aside(lambda: _trees(store, order, site))
         request = request.model_copy(update={"job_id": ticket.job_id})

@@ -138,5 +138,9 @@ def _host_paths(order: Order) -> Iterator[str]:
         yield "native with no model"
     if request.turn or request.forked_at is not None:
         yield "a turn of a conversation, or a fork"
+    if any(each.url for each in order.histories[1:]):
+        yield "a submodule by URL"
+    if [(each.path, each.commits) for each in order.histories[:1]] != [(".", [request.head_commit])]:
+        yield "a repository that is not the request's"
     if not settings.checks:
         yield "a job with no check"

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import time
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -10,11 +11,14 @@ from verilane.contracts.errors import UsageError, VerilaneError
 from verilane.contracts.orders import History, Order
 from verilane.fleet.store import SharedStore
 from verilane.fleet.urls import protocol_of
-from verilane.host.caches import GIGABYTE, Cache, Entry, cache_key
+from verilane.host.caches import Entry, cache_key
+from verilane.workspace.ancestry import REPOSITORIES
+from verilane.workspace.copies import install_packs
 from verilane.workspace.git import Git, cause, explained
 from verilane.workspace.names import forbidden
 
-REPOSITORIES = Cache("repositories", max_bytes=20 * GIGABYTE, max_entries=32, reads_content=False)
+_MANY_PACKS = 20
+_SEED = "refs/heads/seed"
 _TAG = re.compile(r"refs/tags/[^\s\x00-\x1f]+")
 _NOT_FOR_FETCH = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 
@@ -29,7 +33,7 @@ def root_in(entry: Entry, order: Order) -> Path:
 def obtain(store: SharedStore, order: Order, environ: Mapping[str, str]) -> Entry:
     """Held until it is released. One job makes it, and the others that need it wait. Blocking."""
     histories = [each.model_dump(exclude={"bundle"}) for each in order.histories]
-    key = cache_key(PurePosixPath(order.request.source).name, histories)
+    key = _family(order.histories[0]) + cache_key(PurePosixPath(order.request.source).name, histories)
     while not (entry := REPOSITORIES.take(key)):
         try:
             with REPOSITORIES.draft(key) as draft:
@@ -41,6 +45,24 @@ def obtain(store: SharedStore, order: Order, environ: Mapping[str, str]) -> Entr
         except BlockingIOError:
             time.sleep(0.05)
     return entry
+
+
+def _family(history: History) -> str:
+    """Whole histories from one URL can start from each other."""
+    whole = history.url and not (history.shallow or history.partial)
+    return f"{cache_key(history.url, history.object_format)}-" if whole else ""
+
+
+def _seed(git_dir: Path, family: str) -> None:
+    """Start from the last commit that was fetched from this URL, so that only what is new is."""
+    key = next((key for key in REPOSITORIES.keys() if key.startswith(family)), None)  # noqa: SIM118
+    if earlier := key and REPOSITORIES.take(key):
+        try:
+            [theirs] = earlier.path.glob("*/.git")
+            install_packs((theirs / "objects/pack").iterdir(), git_dir)
+            shutil.copyfile(theirs / "HEAD", git_dir / _SEED)
+        finally:
+            earlier.release()
 
 
 def _build(store: SharedStore, history: History, root: Path, environ: Mapping[str, str]) -> None:
@@ -60,7 +82,10 @@ def _build(store: SharedStore, history: History, root: Path, environ: Mapping[st
     with open(git_dir / "config", "a") as config:
         config.write(settings)
     if history.url:
+        if family := _family(history):
+            _seed(git_dir, family)
         _fetch(git, history, history.url, environ)
+        (git_dir / _SEED).unlink(missing_ok=True)
     if history.shallow:
         (git_dir / "shallow").write_text("".join(f"{commit}\n" for commit in history.shallow))
     store.get_file(history.bundle, bundle := git_dir / "bundle")
@@ -74,6 +99,8 @@ def _build(store: SharedStore, history: History, root: Path, environ: Mapping[st
     # A bundle that lacks something must not be kept under the key of one that has it.
     missing = ["--missing=allow-any"] if history.partial else []
     git("rev-list", "--objects", "--quiet", *missing, *history.commits)
+    if len(list(git_dir.glob("objects/pack/*.pack"))) > _MANY_PACKS:
+        git("repack", "-a", "-d", "-q", "-n", "--no-write-bitmap-index")
     for digest in history.lfs:
         (folder := git_dir / "lfs/objects" / digest[:2] / digest[2:4]).mkdir(parents=True, exist_ok=True)
         store.get_file(digest, folder / digest)

@@ -107,9 +107,11 @@ class SharedStore(ABC):
 
     def _confirm(self, digest: str, found: str) -> None:
         if found != digest:
-            with suppress(Exception):  # Or whoever has the content would take it for sent.
-                self._files.rm_file(self._at(_blob(digest)))
-            message = f"{self.url}/{_blob(digest)} was damaged, and does not match its digest. Run again."
+            # Whoever has the content would take it for sent. But one bad read must not cost the only copy.
+            with suppress(Exception), self._files.open(self._at(_blob(digest))) as again:
+                if hashlib.file_digest(again, "sha256").hexdigest() == found:
+                    self._files.rm_file(self._at(_blob(digest)))
+            message = f"{self.url}/{_blob(digest)} does not match its digest. Try again."
             raise VerilaneError("store_damaged", message)
 
     def _lost(self, digest: str) -> VerilaneError:

@@ -20,11 +20,19 @@ from verilane.policy.secrets import Secrets
 from verilane.runs.bundle import repair
 from verilane.runs.listing import Filter, Row, as_stamp, forget_index, list_runs, started_at
 from verilane.runs.redaction import redact_logs
-from verilane.runs.shelves import COMING, GROUP_FILES, LEAVING, editor_sessions_dir, ids_on, runs_dir
+from verilane.runs.shelves import (
+    COMING,
+    GROUP_FILES,
+    LEAVING,
+    editor_sessions_dir,
+    ids_on,
+    runs_dir,
+    sent_dir,
+)
 from verilane.runs.work_folders import is_abandoned, is_kept, remove_abandoned
 from verilane.verify.baseline_cache import BASELINES
 from verilane.verify.compilers import cargo, go
-from verilane.workspace.ancestry import ANCESTRIES
+from verilane.workspace.ancestry import ANCESTRIES, REPOSITORIES
 from verilane.workspace.digests import DIGESTS
 from verilane.workspace.pristine import TREES
 
@@ -70,7 +78,7 @@ def collect(source: str | None, before: datetime | None, keep: int | None, *, dr
         sweep.remove("cache", path)
     for path in _old_caches():
         sweep.remove("cache", path)
-    for cache in (BASELINES, TREES, ANCESTRIES, DIGESTS, go.CACHE, cargo.CACHE):
+    for cache in (BASELINES, TREES, ANCESTRIES, REPOSITORIES, DIGESTS, go.CACHE, cargo.CACHE):
         sweep.prune(cache)
     if not dry_run:
         sweep.tidy(staying)
@@ -210,12 +218,14 @@ def _old_drafts() -> list[Path]:
         drafts += (cache_dir() / name).glob("tmp????????")
     for shelf in ("runs", *GROUP_FILES):
         drafts += (state_dir() / shelf).glob(f"{COMING}*")
+    drafts += (state_dir() / "outbox").glob("*/.*")
     for shelf in GROUP_FILES:
         drafts += (state_dir() / shelf).glob("*/.*.tmp")
     return [path for path in drafts if _DRAFT_SECONDS < _age(path) < float("inf")]
 
 
 def _old_caches() -> Iterator[Path]:
+    yield from (path for path in sent_dir().glob("*") if _age(path) > _CACHE_DAYS * _DAY)
     for name in _CACHES:
         for path in (Path(entry.path) for entry in entries(cache_dir() / name)):
             if min(_age(path), _age(path / "lock")) > _CACHE_DAYS * _DAY:

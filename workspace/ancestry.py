@@ -11,6 +11,8 @@ from verilane.workspace.objects import Objects
 from verilane.workspace.source import read_if_present
 
 ANCESTRIES = Cache("ancestries", max_bytes=10 * GIGABYTE, max_entries=16)
+REPOSITORIES = Cache("repositories", max_bytes=20 * GIGABYTE, max_entries=32, reads_content=False)
+"""On a worker: the histories that jobs have brought."""
 _LONG_BYTES = 500_000
 Pack = Callable[[Sequence[str]], list[Path]]
 

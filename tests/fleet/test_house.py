@@ -123,3 +123,16 @@ def test_the_workers_own_skills_and_servers_stay_out_of_a_job(tmp_path, make_rep
     with depot.as_worker():
         assert told() == ["payroll", "diary"]
     assert told(venue=depot.venue()) == []
+
+
+@pytest.mark.slow
+def test_a_check_sees_no_store_no_other_job_and_no_key(tmp_path, make_repo, backend, monkeypatch):
+    depot, repo, sandbox = Depot(tmp_path), make_repo(CALC), backend.report.backend
+    depot.allow(sandbox=sandbox)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+    cache = depot.worker / "cache/verilane/repositories"
+    blind = f"! cat {depot.folder}/verilane-store/mark && ! cat {cache}/*/record.json"
+    check = f'{CHECK} && {blind} && test -z "$AWS_SECRET_ACCESS_KEY"'
+    result = depot.finish(depot.send(repo, repo.patch({"calc.py": FIXED}), checks=[check]))
+    assert (result.verdict, result.sandbox.backend) == ("verified", sandbox)
+    assert list(cache.glob("*/record.json"))

@@ -11,13 +11,14 @@ import pytest
 
 from support.cargo import Depot, caller_in
 from support.command import CALC, FIXED, WRONG, environment
-from verilane.contracts.errors import UsageError
+from verilane.contracts.errors import UsageError, VerilaneError
 from verilane.fleet import execution
 from verilane.fleet.execution import carry_out
 from verilane.fleet.homecoming import bring_home
 from verilane.fleet.orders import find_receipt
 from verilane.fleet.outbox import deliver_kept
 from verilane.fleet.store import StoreUnavailableError, open_store
+from verilane.fleet.withdrawal import withdraw
 from verilane.runs.shelves import ids_on, runs_dir
 
 pytestmark = pytest.mark.slow
@@ -118,6 +119,15 @@ def test_only_its_senders_wish_makes_a_job_cancelled(depot, ticket):
         assert ids_on(runs_dir()) == []
         anyio.run(stopped)
     assert bring_home(depot.store, ticket).verdict == "cancelled"
+
+
+def test_only_its_sender_withdraws_a_job_and_fetches_nothing_for_that(depot, repo, tmp_path, monkeypatch):
+    ticket = depot.send(repo, repo.patch({"calc.py": FIXED}), repo_url=f"file://{tmp_path}/absent.git")
+    with monkeypatch.context() as colleague:
+        colleague.setenv("XDG_STATE_HOME", str(tmp_path / "colleague"))
+        with pytest.raises(VerilaneError, match="cancelled before any worker"):
+            anyio.run(withdraw, depot.store, ticket)
+    assert bring_home(depot.store, ticket, anyio.run(withdraw, depot.store, ticket)).verdict == "cancelled"
 
 
 KILLED = """

@@ -8,9 +8,11 @@ import pytest
 
 from support.cargo import Depot
 from support.command import CALC, CHECK, FIXED, environment
+from support.git_server import git_server
 from support.judging import codes
 from support.repos import Repo
 from verilane.contracts.errors import UsageError, VerilaneError
+from verilane.fleet import repositories
 from verilane.fleet.orders import load_order
 from verilane.fleet.repositories import REPOSITORIES, obtain
 from verilane.fleet.urls import is_listed, protocol_of
@@ -75,16 +77,15 @@ def test_jobs_at_once_share_one_copy_and_a_damaged_one_is_made_again(depot, make
 
 @slow
 @pytest.mark.parametrize("how", ["--depth=1", "--filter=blob:none"])
-def test_a_shallow_or_partial_clone(depot, make_repo, tmp_path, how):
+@pytest.mark.parametrize("by_url", [False, True])
+def test_a_shallow_or_partial_clone(depot, make_repo, tmp_path, how, by_url):
     origin = make_repo(CALC | {"notes.txt": "first\n"})
     origin.commit({"notes.txt": "second\n"})
     origin.git("config", "uploadpack.allowFilter", "true")
     origin.git("clone", "-q", how, f"file://{origin.root}", tmp_path / "clone")
-    commits = 1 if "depth" in how else 2
-    assert (
-        verdict(depot, Repo(tmp_path / "clone"), f"test $(git rev-list --count HEAD) = {commits}")
-        == "verified"
-    )
+    depot.allow(repo_urls=[url := f"file://{origin.root}"])
+    check = f"test $(git rev-list --count HEAD) = {1 if 'depth' in how else 2}"
+    assert verdict(depot, Repo(tmp_path / "clone"), check, repo_url=url if by_url else None) == "verified"
 
 
 @slow
@@ -145,6 +146,32 @@ def test_by_url(depot, make_repo, tmp_path):
         verdict(depot, repo, repo_url=url)
     repo.git("push", "-q", url, "main")
     assert verdict(depot, repo, "grep pushed notes.txt", repo_url=url) == "verified"
+
+
+@slow
+def test_a_worker_fetches_with_its_own_credentials_and_only_what_is_new(depot, make_repo, monkeypatch):
+    repo = make_repo(CALC | {"noise.bin": os.urandom(100_000)})
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(settings := depot.worker.with_name("gitconfig")))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for name in ("GIT_ASKPASS", "SSH_ASKPASS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(repositories, "_MANY_PACKS", 2)
+    with git_server(repo.root.parent, "worker:dummy") as (address, sizes):
+        depot.allow(repo_urls=[url := f"{address}/project/.git"])
+        with pytest.raises(VerilaneError, match=r"cannot fetch .* could not read Username"):
+            verdict(depot, repo, repo_url=url)
+        settings.write_text(
+            "[credential]\nhelper = \"!printf 'username=worker\\\\npassword=dummy\\\\n'; :\"\n"
+        )
+        assert verdict(depot, repo, repo_url=url) == "verified"
+        assert sum(sizes) > 100_000
+        sizes.clear()
+        repo.commit({"notes.txt": "newer\n"})
+        assert verdict(depot, repo, "grep newer notes.txt", repo_url=url) == "verified"
+        assert 0 < sum(sizes) < 5_000
+    with depot.as_worker():
+        assert len(list(REPOSITORIES.take(REPOSITORIES.keys()[0]).path.rglob("*.pack"))) == 1
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from support.cargo import Depot, caller_in
 from support.command import CALC, CHECK, FIXED, WRONG, verilane
 from support.judging import FIXED as SUITE_FIXED
 from support.judging import SUITE, TESTS, UNITTEST, codes, ending
-from support.repos import write
+from support.repos import Repo, write
 from verilane.contracts.config import Options
 from verilane.fleet.homecoming import bring_home
 from verilane.runs.delegate import delegate
@@ -71,6 +71,19 @@ def test_a_range_the_worktree_and_the_index(depot, make_repo):
     repo.write({"calc.py": WRONG})
     assert both(depot, repo.root, partial(gate_uncommitted, OPTIONS, staged=True)).verdict == "verified"
     assert both(depot, repo.root, partial(gate_uncommitted, OPTIONS, staged=False)).verdict == "failed"
+
+
+def test_a_submodule_that_a_range_moves_or_that_has_uncommitted_work(depot, make_repo):
+    repo = make_repo(CALC)
+    inner = Repo.create(repo.root / "lib", {"lib.txt": "old\n"})
+    repo.commit()
+    inner.commit({"lib.txt": "new\n"})
+    repo.commit()
+    moved = both(depot, repo.root, partial(gate_range, "HEAD~..HEAD", Options(checks="grep new lib/lib.txt")))
+    inner.write({"lib.txt": "newer\n"})
+    options = Options(checks="grep newer lib/lib.txt")
+    dirty = both(depot, repo.root, partial(gate_uncommitted, options, staged=False))
+    assert [check.passed for result in (moved, dirty) for check in result.checks] == [True, True]
 
 
 def test_accept(depot, make_repo):

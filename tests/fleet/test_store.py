@@ -53,6 +53,15 @@ def test_a_damaged_blob_is_refused_and_can_be_sent_again(store, tmp_path, as_fil
     assert store.get(store.put(b"whole")) == b"whole"
 
 
+def test_one_bad_read_does_not_cost_the_blob(store, monkeypatch):
+    digest = store.put(b"whole")
+    with monkeypatch.context() as flaky:
+        flaky.setattr(store, "read", lambda name: b"who")
+        with pytest.raises(VerilaneError, match="does not match its digest"):
+            store.get(digest)
+    assert store.get(digest) == b"whole"
+
+
 def test_a_name_is_created_once(store):
     assert store.create("results/a", b"first")
     assert not store.create("results/a", b"second")
