@@ -73,17 +73,18 @@ def test_a_range_the_worktree_and_the_index(depot, make_repo):
     assert both(depot, repo.root, partial(gate_uncommitted, OPTIONS, staged=False)).verdict == "failed"
 
 
-def test_a_submodule_that_a_range_moves_or_that_has_uncommitted_work(depot, make_repo):
+def test_a_submodule_that_a_range_moves_or_that_has_uncommitted_work(depot, make_repo, tmp_path):
     repo = make_repo(CALC)
     inner = Repo.create(repo.root / "lib", {"lib.txt": "old\n"})
     repo.commit()
     inner.commit({"lib.txt": "new\n"})
     repo.commit()
-    moved = both(depot, repo.root, partial(gate_range, "HEAD~..HEAD", Options(checks="grep new lib/lib.txt")))
+    assert both(depot, repo.root, partial(gate_range, "HEAD~..HEAD", OPTIONS)).verdict == "rejected"
     inner.write({"lib.txt": "newer\n"})
-    options = Options(checks="grep newer lib/lib.txt")
-    dirty = both(depot, repo.root, partial(gate_uncommitted, options, staged=False))
-    assert [check.passed for result in (moved, dirty) for check in result.checks] == [True, True]
+    edit = {"tool": "write_file", "args": {"path": "calc.py", "content": FIXED}}
+    write(tmp_path, {"script.json": json.dumps([edit, {"say": "Done."}])})
+    options = Options(checks="grep newer lib/lib.txt", runtime=f"native:scripted/{tmp_path}/script.json")
+    assert both(depot, repo.root, partial(delegate, "Fix add.", options)).verdict == "verified"
 
 
 def test_accept(depot, make_repo):
