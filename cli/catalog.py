@@ -41,6 +41,7 @@ COMMANDS = {
     "gateway": "gateway:gateway",
     "serve": "hosting:serve",
     "approver": "hosting:approver",
+    "mcp": "offering:mcp",
     "skills": "addons:skills",
     "hooks": "addons:hooks",
     "plugin": "addons:plugin",

@@ -22,7 +22,7 @@ _TAIL_LINES = 20
 
 def print_result(screen: Screen, result: RunResult, verification: Verification) -> None:
     if result.verdict in (Verdict.FAILED, Verdict.ERROR):
-        for execution in _failures(result, verification):
+        for execution in failing_commands(result, verification):
             screen.line()
             screen.line((f"End of the output of `{execution.command}`", "bold"))
             screen.quote("\n".join(execution.tail.split("\n")[-_TAIL_LINES:]), _TAIL_LINES)
@@ -67,7 +67,7 @@ def print_applied(screen: Screen, applied: Applied) -> None:
         screen.line(("Not applied", "bold red"), ": the patch is not verified on your present tree.")
 
 
-def _failures(result: RunResult, verification: Verification) -> list[Execution]:
+def failing_commands(result: RunResult, verification: Verification) -> list[Execution]:
     judged = [each for each in verification.executions if each.stage not in ("base", "agent")]
     earlier = range(1, judged[-1].attempt or 0) if judged else range(0)
     failed = [e for e in verification.executions if not e.passed and e.tail and e.attempt not in earlier]

@@ -43,6 +43,9 @@ _NETWORK = _names("""
     CARGO_HTTP_CAINFO CARGO_HTTP_PROXY RUSTUP_DIST_SERVER GOPROXY GOSUMDB GONOSUMDB GONOPROXY GOPRIVATE
 """)
 
+AGENT_MARK = "VERILANE_AGENT"
+"""Set for an agent's CLI and MCP servers, so that `verilane mcp` starts no agent from inside one."""
+
 NO_SYNC = {
     "UV_NO_SYNC": "1",
     "pnpm_config_verify_deps_before_run": "false",

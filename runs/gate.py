@@ -37,18 +37,23 @@ async def gate_patch(
         return await _gate(site, start, candidate, options, caller, digests, alias=alias, venue=venue)
 
 
+def span_ends(span: str) -> tuple[str, str]:
+    ends = re.fullmatch(r"([^.].*?)\.\.\.?(.*)", span.strip())
+    if not ends:
+        raise UsageError("bad_usage", f"--range takes BASE..HEAD, such as origin/main..HEAD, not `{span}`.")
+    return ends[1], ends[2] or "HEAD"
+
+
 async def gate_range(
     span: str, options: Options, caller: Caller, *, accept: Sequence[str] = (), venue: Venue | None = None
 ) -> RunResult:
     """Judge what HEAD has added since it left BASE, as a pull request shows it."""
     digests = clean_digests(accept, commits=True)
-    ends = re.fullmatch(r"([^.].*?)\.\.\.?(.*)", span.strip())
-    if not ends:
-        raise UsageError("bad_usage", f"--range takes BASE..HEAD, such as origin/main..HEAD, not `{span}`.")
+    target, tip = span_ends(span)
     with open_site(caller.directory) as site:
-        head = site.store.at(ends[2] or "HEAD")
-        start = site.store.at(fork_point(site.store, ends[1], head.commit))
-        options, notes = _catch_up(site, start, ends[1], options)
+        head = site.store.at(tip)
+        start = site.store.at(fork_point(site.store, target, head.commit))
+        options, notes = _catch_up(site, start, target, options)
         candidate = _leading_to(site, start, head)
         return await _gate(
             site,

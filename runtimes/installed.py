@@ -9,6 +9,7 @@ from pathlib import Path
 from verilane.contracts.matrix import Payer, Runtime
 from verilane.host.process import Command, Completed, run
 from verilane.host.sandbox import Sandbox
+from verilane.host.variables import AGENT_MARK
 from verilane.runtimes._cache import recall, remember
 from verilane.runtimes.state import sets_any, setting_values, state_variables
 
@@ -36,7 +37,7 @@ def cli_variables(runtime: Runtime, sandbox: Sandbox, environ: Mapping[str, str]
     tmp = sandbox.variables()["TMPDIR"]
     fixed = {name: value.replace("{tmp}", tmp) for name, value in runtime.set_variables.items()}
     confined = runtime.confined_variables if sandbox.backend.report.backend != "none" else {}
-    return users_variables(runtime, environ) | fixed | confined
+    return users_variables(runtime, environ) | fixed | confined | {AGENT_MARK: "1"}
 
 
 def version_in(done: Completed) -> str | None:

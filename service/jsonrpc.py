@@ -69,21 +69,10 @@ class Peer:
         """Handlers start in the order of their messages. At the end `wind_up` must make them return."""
         async with anyio.create_task_group() as group:
             with self._stop:
-                async for line in self._lines():
+                async for line in read_lines(self._reading):
                     if message := self._read(line):
                         group.start_soon(self._answer, handle, message)
             wind_up()
-
-    async def _lines(self) -> AsyncIterator[bytes]:
-        """Of a line that is too long, only enough is kept to tell."""
-        line = bytearray()
-        while chunk := await _receive(self._reading):
-            *ends, rest = chunk.split(b"\n")
-            for end in ends:
-                yield bytes(line + end)
-                line.clear()
-            line += rest if len(line) <= MAX_LINE else b""
-        yield bytes(line)
 
     def _read(self, line: bytes) -> Json | None:
         """A request or a notification. Anything else is dealt with here."""
@@ -145,7 +134,7 @@ async def connect(reading: int, writing: int, stop: anyio.CancelScope) -> AsyncI
     async def deliver() -> None:
         async for line in queued:
             try:
-                await _write(writing, line)
+                await write_all(writing, line)
             except OSError:
                 stop.cancel()
 
@@ -157,6 +146,18 @@ async def connect(reading: int, writing: int, stop: anyio.CancelScope) -> AsyncI
             group.cancel_scope.deadline = anyio.current_time() + _FLUSH_SECONDS
 
 
+async def read_lines(descriptor: int) -> AsyncIterator[bytes]:
+    """Of a line that is too long, only enough is kept to tell."""
+    line = bytearray()
+    while chunk := await _receive(descriptor):
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            yield bytes(line + end)
+            line.clear()
+        line += rest if len(line) <= MAX_LINE else b""
+    yield bytes(line)
+
+
 async def _receive(descriptor: int) -> bytes:
     await (anyio.wait_readable(descriptor) if _can_block(descriptor) else anyio.sleep(0))
     try:
@@ -165,7 +166,7 @@ async def _receive(descriptor: int) -> bytes:
         return b""
 
 
-async def _write(descriptor: int, data: bytes) -> None:
+async def write_all(descriptor: int, data: bytes) -> None:
     """In pieces that never block. A thread that did would keep the process from ending."""
     rest, waits = memoryview(data), _can_block(descriptor)
     while rest:

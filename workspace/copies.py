@@ -18,6 +18,9 @@ from verilane.workspace.objects import GITLINK, REGULAR, SYMLINK, Entry, create_
 from verilane.workspace.store import Base, Checkout, Store, changed_paths
 from verilane.workspace.upper import disturbed
 
+COPY_MARK = "verilane-copy"
+"""A file in the `.git` of every copy."""
+
 _FEW_PATHS = 20
 _SETTINGS = """bare = false
 autocrlf = false
@@ -63,6 +66,7 @@ def create_repository(store: Store, base: Base, directory: Path) -> Git:
     create_git_dir(git_dir, store.source, _SETTINGS + partial)
     with (git_dir / "info/attributes").open("a") as attributes:
         attributes.write("* -filter\n")
+    (git_dir / COPY_MARK).touch()
     (git_dir / "packed-refs").write_bytes(store.tags(base.head))
     (git_dir / "refs/heads/main").write_text(f"{base.commit}\n")
     return Git.isolated(git_dir).working_in(directory)

@@ -11,6 +11,7 @@ from verilane.host.overlays import on_host, real_path
 from verilane.host.process import Command
 from verilane.host.residents import holds_onlookers
 from verilane.host.toolchains import Home, find_toolchains, follow_programs, secrets_inside
+from verilane.host.variables import AGENT_MARK
 from verilane.native.extensions.mcp.ground import Ground, ServerError
 
 _MOUNT_POINT = Path("/verilane-workspace")
@@ -92,6 +93,7 @@ def command_for(server: McpServer, ground: Ground, folder: Path) -> Command:
     env |= (
         dict(toolchains.env) | passed | {name: text.replace(WORKSPACE, root) for name, text in fixed.items()}
     )
+    env[AGENT_MARK] = "1"
     # It stands in an empty folder, since `python -m` and `npx` look for code where they stand.
     command = Command([found, *(word.replace(WORKSPACE, root) for word in arguments)], home, env)
     if not server.sandbox:

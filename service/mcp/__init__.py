@@ -1,0 +1,1 @@
+"""Verilane as an MCP server. The caller is an agent, and is not trusted."""
