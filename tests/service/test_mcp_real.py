@@ -16,6 +16,9 @@ from verilane.runtimes.scripted import Call, Say
 
 pytestmark = pytest.mark.real
 
+WAITING = {"MCP_CONNECTION_NONBLOCKING": "0", "MCP_CONNECT_TIMEOUT_MS": "120000", "MCP_TIMEOUT": "120000"}
+"""The scripted model answers at once, so the CLI must wait for its servers before it asks."""
+
 
 @pytest.fixture
 def repo(make_repo):
@@ -35,7 +38,7 @@ def stored_results(cli):
 
 
 def test_claude_code_delegates_and_gets_the_verdict(repo, tmp_path):
-    cli = RealCli("claude", tmp_path / "cli")
+    cli = RealCli("claude", tmp_path / "cli", env=WAITING)
     line = examples("mcp-server", "sh")[0].replace("-r codex", f"-r {scripted(tmp_path, FIX, DONE)}")
     start(cli, repo, [], [*shlex.split(line), "--wait", "300"])
     script = [Call("mcp__verilane__delegate", {"task": "Fix add."}), Say("It is verified.")]
@@ -55,9 +58,9 @@ def test_claude_code_delegates_and_gets_the_verdict(repo, tmp_path):
 def test_claude_code_under_verilane_is_offered_no_further_agent(repo, tmp_path):
     # A sandbox does not show the checkout that an editable install points to.
     shutil.copytree(Path(verilane.__file__).parent, tmp_path / "site/verilane")
-    cli = RealCli("claude", tmp_path / "cli", env={"PYTHONPATH": str(tmp_path / "site")})
+    cli = RealCli("claude", tmp_path / "cli", env={**WAITING, "PYTHONPATH": str(tmp_path / "site")})
     start(cli, repo, [], ["claude", "mcp", "add", "--scope", "user", "verilane", "--", "verilane", "mcp"])
-    ran = cli.run([Say("Nothing to do.")], repo, "--repair", "0")
+    ran = cli.run([Say("Nothing to do.")], repo, *(f"--pass-env={name}" for name in WAITING))
     offered = {tool["name"] for request in ran.requests for tool in request.body.get("tools", ())}
     assert {name for name in offered if "verilane" in name} == {
         f"mcp__verilane__{name}" for name in ("gate", "show", "cancel")
@@ -66,7 +69,11 @@ def test_claude_code_under_verilane_is_offered_no_further_agent(repo, tmp_path):
 
 def test_codex_takes_the_manuals_settings(repo, tmp_path):
     settings = examples("mcp-server", "toml")[0]
-    cli = RealCli("codex", tmp_path / "cli", settings={".codex/config.toml": f"\n{settings}"})
+    cli = RealCli(
+        "codex",
+        tmp_path / "cli",
+        settings={".codex/config.toml": f"\n{settings}required = true\nstartup_timeout_sec = 120\n"},
+    )
     requests = start(
         cli, repo, [Say("Hello.")], ["sh", "-c", "codex exec --skip-git-repo-check Hello </dev/null"]
     )
