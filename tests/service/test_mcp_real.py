@@ -12,11 +12,16 @@ from support.chats import DONE, FIX, scripted
 from support.command import BROKEN, CALC, CHECK
 from support.manual import examples
 from support.real_cli import RealCli, run_here
-from verilane.runtimes.scripted import Call, Say
+from verilane.runtimes.scripted import Call, Say, Shell
 
 pytestmark = pytest.mark.real
 
-WAITING = {"MCP_CONNECTION_NONBLOCKING": "0", "MCP_CONNECT_TIMEOUT_MS": "120000", "MCP_TIMEOUT": "120000"}
+WAITING = {
+    "CLAUDE_CODE_MCP_STARTUP_WAIT_MS": "120000",
+    "MCP_CONNECTION_NONBLOCKING": "0",
+    "MCP_CONNECT_TIMEOUT_MS": "120000",
+    "MCP_TIMEOUT": "120000",
+}
 """The scripted model answers at once, so the CLI must wait for its servers before it asks."""
 
 
@@ -55,16 +60,28 @@ def test_claude_code_delegates_and_gets_the_verdict(repo, tmp_path):
     assert repo.read("calc.py") == BROKEN
 
 
-def test_claude_code_under_verilane_is_offered_no_further_agent(repo, tmp_path):
+AGAIN = """
+import anyio, os
+from mcp import Client, StdioServerParameters
+
+async def main():
+    few = {"PYTHONPATH": os.environ["PYTHONPATH"]}
+    for folder, env in ((".", few), ("/", dict(os.environ))):
+        server = StdioServerParameters(command="verilane", args=["mcp"], cwd=folder, env=env)
+        async with Client(server) as client:
+            print((await client.call_tool("delegate", {"task": "Again."})).content[0].text)
+
+anyio.run(main)
+"""
+
+
+def test_an_agent_of_a_run_starts_no_further_one_by_either_mark(repo, tmp_path):
     # A sandbox does not show the checkout that an editable install points to.
     shutil.copytree(Path(verilane.__file__).parent, tmp_path / "site/verilane")
-    cli = RealCli("claude", tmp_path / "cli", env={**WAITING, "PYTHONPATH": str(tmp_path / "site")})
-    start(cli, repo, [], ["claude", "mcp", "add", "--scope", "user", "verilane", "--", "verilane", "mcp"])
-    ran = cli.run([Say("Nothing to do.")], repo, *(f"--pass-env={name}" for name in WAITING))
-    offered = {tool["name"] for request in ran.requests for tool in request.body.get("tools", ())}
-    assert {name for name in offered if "verilane" in name} == {
-        f"mcp__verilane__{name}" for name in ("gate", "show", "cancel")
-    }
+    cli = RealCli("claude", tmp_path / "cli", env={"PYTHONPATH": str(tmp_path / "site")})
+    repo.commit({"again.py": AGAIN})
+    ran = cli.run([Shell("python3 again.py"), Say("GIVE_UP: It is refused.")], repo, "--repair", "0")
+    assert json.dumps(ran.requests[-1].body).count("so no further agent is started") == 2
 
 
 def test_codex_takes_the_manuals_settings(repo, tmp_path):
