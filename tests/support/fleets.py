@@ -149,19 +149,19 @@ def last_heartbeat(fleet, job_id):
 
 def mixed_patches(count):
     """Files for a repository, its gate's settings, and that many different patches, each with its verdict."""
-    files = {"answer.txt": "41\n", "check.sh": "grep -qx 42 answer.txt\n"}
+    files = {"calc.py": "answer = 41\n", "check.py": "import calc; assert calc.answer == 42\n"}
 
-    def change(old, new, name="answer.txt"):
+    def change(old, new, name="calc.py"):
         return f"--- a/{name}\n+++ b/{name}\n@@ -1 +1 @@\n-{old}\n+{new}\n"
 
     def add(name):
         return f"--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+text\n"
 
     kinds = [
-        ("verified", change(41, 42)),
-        ("failed", change(41, 43)),
-        ("rejected", change(41, 42) + add("denied.txt")),
-        ("needs_review", change("grep -qx 42 answer.txt", "true", "check.sh")),
+        ("verified", change("answer = 41", "answer = 42")),
+        ("failed", change("answer = 41", "answer = 43")),
+        ("rejected", change("answer = 41", "answer = 42") + add("denied.txt")),
+        ("needs_review", change(files["check.py"].strip(), "pass", "check.py")),
     ]
     patches = [(kinds[n % 4][0], kinds[n % 4][1] + add(f"note-{n}.txt")) for n in range(count)]
-    return files, {"checks": ["sh check.sh"], "deny": ["denied.txt"]}, patches
+    return files, {"checks": ["python3 -S check.py"], "deny": ["denied.txt"]}, patches
