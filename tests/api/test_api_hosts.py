@@ -8,10 +8,12 @@ import subprocess
 import pytest
 
 import verilane
-from support.calls import program
+from support.calls import endless, program, require_cancelled
 from support.command import CHECK, FIXED, VERILANE, WRONG, environment
 from support.judging import FIXED as MENDED
 from support.judging import SUITE, UNITTEST
+from support.needs import missing
+from support.real_cli import TOOLS
 from verilane.host.surveys import surveyed
 
 pytestmark = pytest.mark.slow
@@ -58,15 +60,14 @@ def test_eight_gates_at_once_in_a_new_process_each_get_their_own_verdict(overlay
     assert json.loads(out) == expected
 
 
-@pytest.mark.parametrize("when", ["run.started", "patch.captured"])
+@pytest.mark.parametrize("when", ["at once", "command.started"])
 def test_a_program_that_ignores_sigchld_gets_an_error_and_no_verdict(when, repo):
     repo.write({"calc.py": WRONG})
     source = f"""import signal, verilane
-if {when == "run.started"}:
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 def hear(event):
-    if event.type == {when!r}:
+    if getattr(event, "type", event) == {when!r}:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+hear("at once")
 try:
     print(verilane.gate(worktree=True, checks="sleep 1; false", on_event=hear).terminal_reason)
 except verilane.VerilaneError as error:
@@ -89,8 +90,11 @@ def test_the_command_judges_as_ever_when_its_parent_ignores_sigchld(repo):
 
 def test_a_default_socket_timeout_changes_nothing(repo):
     repo.write({"calc.py": FIXED})
-    source = f"""import socket, verilane
+    source = f"""import os, socket, sys, verilane
+from verilane.host.dialogue import Dialogue
 socket.setdefaulttimeout(0.001)
+asking = [sys.executable, "-c", "import os; print(os.get_blocking(0))"]
+assert Dialogue(asking, cwd="/", env=os.environ).line() == b"True"
 print(verilane.gate(worktree=True, checks={CHECK!r}).verdict)
 """
     assert program(source, cwd=repo.root, env={"VERILANE_OVERLAY_MIN_FILES": "1"}) == "verified\n"
@@ -126,3 +130,26 @@ def test_each_call_looks_at_the_machine_anew(here, tmp_path):
     assert listing() == before
     verilane.gate(worktree=True, checks="true", **here)
     assert "installed" in listing()
+
+
+@pytest.mark.real
+def test_trio_gets_results_and_cancels(repo):
+    if not (trio := next(TOOLS.glob("package/trio-*"), None)):
+        missing("trio (run scripts/install-tools)")
+    repo.write({"calc.py": FIXED})
+    source = f"""import sys; sys.path.append({str(trio)!r})
+import trio
+from verilane import aio
+
+async def main():
+    print((await aio.gate(worktree=True, checks={CHECK!r})).verdict)
+    with trio.CancelScope() as scope:
+        async with aio.stream(aio.gate, worktree=True, checks={(check := endless())!r}) as stream:
+            async for event in stream:
+                if event.type == "command.started":
+                    scope.cancel()
+
+trio.run(main)
+"""
+    assert program(source, cwd=repo.root) == "verified\n"
+    require_cancelled(check)
