@@ -44,6 +44,16 @@ def claimed_folder(prefix: str = "verilane-", parent: Path | str | None = None) 
         yield folder
 
 
+def temp_dir() -> str:
+    """As `tempfile.gettempdir`, whose own trial file has a name that `gc` could not know after a kill."""
+    if tempfile.tempdir is None:
+        named = next(filter(None, map(os.environ.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
+        with suppress(OSError), tempfile.TemporaryFile(buffering=0, dir=named) as trial:
+            trial.write(b"room")
+            tempfile.tempdir = os.path.abspath(named)
+    return tempfile.gettempdir()
+
+
 def is_kept(folder: Path) -> bool:
     return os.path.lexists(folder / _KEPT)
 

@@ -1,7 +1,6 @@
 """Events that wait for a reader."""
 
 import os
-import pickle
 import tempfile
 import threading
 from collections import deque
@@ -32,6 +31,8 @@ class Backlog(Generic[_Item]):
             if not self._filed and len(self._near) < IN_MEMORY:
                 self._near.append(item)
                 return
+            import pickle
+
             self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             self._file.seek(0, os.SEEK_END)
             self._file.write(pickle.dumps(item))
@@ -41,6 +42,8 @@ class Backlog(Generic[_Item]):
         with self._lock:
             if self._near or not (self._file and self._filed):
                 return self._near.popleft() if self._near else None
+            import pickle
+
             self._file.seek(self._read_to)
             item: _Item = pickle.load(self._file)
             self._filed, self._read_to = self._filed - 1, self._file.tell()

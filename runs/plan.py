@@ -18,6 +18,7 @@ from verilane.contracts.events import Emit
 from verilane.contracts.findings import Finding, Severity
 from verilane.contracts.request import Request, Task
 from verilane.contracts.result import Approval, RunResult
+from verilane.host.claims import temp_dir
 from verilane.policy.settings import PROJECT_FILE, load_project_config, load_user_config, merge_settings
 from verilane.runs.bundle import runs_dir
 from verilane.runs.work_folders import claimed, remove_abandoned
@@ -168,7 +169,7 @@ def _reclaimed(folder: Path) -> Path | None:
 def _new_work_dir(source: Source) -> Path:
     # A short path, because sockets in a sandbox's temp folder may have about 100 characters.
     try:
-        parents = (Path(folder).resolve() for folder in (tempfile.gettempdir(), "/tmp", "/var/tmp"))
+        parents = (Path(folder).resolve() for folder in (temp_dir(), "/tmp", "/var/tmp"))
         parent = next(folder for folder in parents if not folder.is_relative_to(source.root))
         return Path(tempfile.mkdtemp(prefix="verilane-", dir=parent))
     except (OSError, StopIteration) as error:
