@@ -234,7 +234,13 @@ def _shape(space, subject, schema):
 
 
 def server_facts():
-    return ()
+    from verilane.service.gateway.openapi import document
+    from verilane.service.http.app import new_app
+
+    app = new_app()
+    yield from route_facts("serve", app.openapi())
+    yield f"serve GET {app.openapi_url}"
+    yield from route_facts("gateway", document())
 
 
 def route_facts(space, document):
