@@ -88,6 +88,8 @@ def test_a_removal_fails_the_check_and_generating_does_not_clear_it(tmp_path):
         "from verilane.cli.catalog import COMMANDS; del COMMANDS['memory']": "cli verilane memory add",
         "from verilane.contracts import verdicts; verdicts._EXIT_CODES['error'] = 9": "exit 6 verdict error",
         "from verilane.contracts import schemas; del schemas._TYPES['gc']": "schema gc is Collected",
+        "from verilane.service.mcp import tools; del tools._KINDS['show']": "mcp tool show takes is Show",
+        "from verilane.service.http import routes; routes.runs.routes.clear()": "serve POST /v1/runs",
     }
     source = "\n".join([*removals, "import runpy; runpy.run_path('scripts/generate', run_name='__main__')"])
     for flags in ([], ["--check"]):

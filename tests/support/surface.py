@@ -234,13 +234,20 @@ def _shape(space, subject, schema):
 
 
 def server_facts():
+    from fastapi.routing import iter_route_contexts
+
     from verilane.service.gateway.openapi import document
     from verilane.service.http.app import new_app
+    from verilane.service.mcp import shapes, tools
 
     app = new_app()
     yield from route_facts("serve", app.openapi())
-    yield f"serve GET {app.openapi_url}"
+    for route in iter_route_contexts(app.routes):  # OpenAPI leaves out WebSockets, and itself.
+        yield from (f"serve {method} {route.path_format}" for method in route.methods or ["WEBSOCKET"])
     yield from route_facts("gateway", document())
+    for name, kind in tools._KINDS.items():  # What a client is shown depends on the user's runtimes.
+        for part, model in (("takes", kind.takes), ("returns", shapes.Report)):
+            yield from schema_facts("mcp", f"mcp tool {name} {part}", model.model_json_schema())
 
 
 def route_facts(space, document):
