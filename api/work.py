@@ -110,7 +110,6 @@ def compare(
     from verilane.runs.compare.lineup import Terms
     from verilane.runs.compare.reporter import Reporter
 
-    _local(fleet)
     task, options = _of_type("task", task, str, "a string"), as_options(settings, RunSettings)
     terms = Terms(
         _texts("runtimes", runtimes),
@@ -118,6 +117,11 @@ def compare(
         _of_type("jobs", jobs, int | None, "a whole number"),
         first,
     )
+    if fleet is not None:
+        _require_fleet(fleet)
+        from verilane.fleet.comparing import compare_on
+
+        return lambda caller: compare_on(fleet, task, terms, options, caller, Reporter(caller.observe))
     return lambda caller: contest.compare(task, terms, options, caller, Reporter(caller.observe))
 
 
@@ -139,19 +143,18 @@ def apply(run: "RunName", branch: str | None) -> Work[Applied]:
     )
 
 
-def _local(fleet: "Fleet | None") -> None:
-    if fleet is not None:
-        raise UsageError("bad_usage", "This call cannot go to a fleet.")
-
-
-def _venue(fleet: "Fleet | None") -> Venue | None:
-    if fleet is None:
-        return None
+def _require_fleet(fleet: object) -> None:
     from verilane.contracts.fleet import Fleet
     from verilane.host.extras import require_extra
 
     _of_type("fleet", fleet, Fleet, "a verilane.Fleet")
     require_extra("fleet", "A fleet")
+
+
+def _venue(fleet: "Fleet | None") -> Venue | None:
+    if fleet is None:
+        return None
+    _require_fleet(fleet)
     from verilane.fleet.remote import run_on
 
     return partial(run_on, fleet)

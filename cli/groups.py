@@ -152,20 +152,29 @@ class FleetFlags:
 
 
 @dataclasses.dataclass(frozen=True)
-class SendFlags(FleetFlags):
-    """Where the workers are, and how a job gets to them."""
+class RepoFlags(FleetFlags):
+    """Where the workers are, and how the repository gets to them."""
 
     repo_url: Annotated[
         str | None,
         Option("--repo-url", metavar="URL", help="Workers fetch the base from here. Default: send a bundle."),
     ] = None
+
+    def required(self) -> "Fleet":
+        return super().required().model_copy(update={"repo_url": self.repo_url})
+
+
+@dataclasses.dataclass(frozen=True)
+class SendFlags(RepoFlags):
+    """For a command that is one job."""
+
     job_key: Annotated[
         str | None,
         Option("--job-key", metavar="TEXT", help="With the same key and input, attach to the same job."),
     ] = None
 
     def required(self) -> "Fleet":
-        return super().required().model_copy(update={"repo_url": self.repo_url, "key": self.job_key})
+        return super().required().model_copy(update={"key": self.job_key})
 
 
 def grouped(command: Callable[..., _Result]) -> Callable[..., _Result]:

@@ -11,7 +11,7 @@ from verilane.contracts.verdicts import Verdict
 _NEXT = {
     "running": "It is still going, or was killed. The same command goes on with it.",
     "stopped": "Stopped. The same command goes on from here.",
-    "paused": "Paused after three errors in a row. Mend their cause, and the same command goes on.",
+    "paused": "Paused by errors that say nothing of skill. Mend their cause, and the same command goes on.",
 }
 
 

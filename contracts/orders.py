@@ -7,10 +7,10 @@ from pydantic import ConfigDict, StringConstraints
 from verilane.contracts.base import SCHEMA_VERSION, Record, Text
 from verilane.contracts.findings import Finding
 from verilane.contracts.fleet import Receipt
+from verilane.contracts.parts import Digest, Part
 from verilane.contracts.request import Request
 from verilane.contracts.result import Approval
 
-Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 ObjectId = Annotated[str, StringConstraints(pattern=r"^(?:[0-9a-f]{40}|[0-9a-f]{64})$")]
 
 
@@ -65,6 +65,8 @@ class Order(_Whole):
     """The file of each `scripted/FILE` model, by the model's name."""
     environments: list[Text] = []
     """The sender's `.venv` and `node_modules`. They do not travel, and a patch must keep out of them."""
+    part: Part | None = None
+    """What it is within an eval or a comparison."""
 
 
 class Delivery(Receipt):

@@ -62,7 +62,7 @@ async def carry_out(
         request = await _aside(lambda: _unload(store, order, settings, site, folder))
         base, candidate = await _aside(lambda: _trees(store, order, site))
         request = request.model_copy(update={"job_id": ticket.job_id})
-        result = await _conduct(order, site, base, candidate, request, caller, folder)
+        result = await _conduct(store, order, site, base, candidate, request, caller, folder)
         _refuse_own_fault(result)
         kept = Receipt(job_id=ticket.job_id, run_id=result.run_id, worker=house.name)
         outbox.keep(store, kept, Path(result.run_dir))
@@ -133,6 +133,7 @@ def _trees(store: SharedStore, order: Order, site: Site) -> tuple[Base, Candidat
 
 
 async def _conduct(
+    store: SharedStore,
     order: Order,
     site: Site,
     base: Base,
@@ -141,6 +142,18 @@ async def _conduct(
     caller: Caller,
     folder: Path,
 ) -> RunResult:
+    def guard(job: Job) -> Job:
+        """The store holds every job's hidden tests, and evals' solutions."""
+        shared = [Path(store.url)] if store.url.startswith("/") else []
+        project = replace(job.project, hide=[*job.project.hide, folder, *shared])
+        return replace(job, project=project, absent_environments=order.environments)
+
+    if order.part:
+        from verilane.fleet.parts import Unloaded, play
+
+        return await play(
+            order.part, Unloaded(store, site, base, candidate, request, order.notes, caller, guard)
+        )
     keys = {}
     if task := request.task:
         from verilane.runs.choice import require_rules_to_hold
@@ -152,8 +165,7 @@ async def _conduct(
     run = Run(site, base, request, caller, credentials=keys, grant=grant)
 
     async def work(job: Job) -> None:
-        project = replace(job.project, hide=[*job.project.hide, folder])
-        job = replace(job, project=project, absent_environments=order.environments)
+        job = guard(job)
         if task:
             from verilane.runs.ladder import Ladder
 

@@ -10,6 +10,7 @@ from verilane.contracts.errors import UsageError
 from verilane.contracts.findings import Finding
 from verilane.contracts.fleet import Ticket
 from verilane.contracts.orders import Order, Parcel
+from verilane.contracts.parts import Part
 from verilane.contracts.request import Request
 from verilane.contracts.result import Approval
 from verilane.fleet.orders import models_of, place_order
@@ -40,13 +41,14 @@ def send(
     approval: Approval | None = None,
     repo_url: str | None = None,
     key: str | None = None,
+    part: Part | None = None,
 ) -> Ticket:
     """Blocking. A request with no task needs `patch`.
 
     The same `key` with the same base, patch and settings is the same job, whose one result may be there
     already, even if that is `cancelled`. With any of them changed, or with no key, it is a new job.
     """
-    _require_portable(request.settings)
+    require_portable(request.settings)
     if repo_url is not None:
         protocol_of(repo_url)
     git, settings = site.store, request.settings
@@ -76,6 +78,7 @@ def send(
             if name.startswith(SCRIPTED)
         },
         environments=environments,
+        part=part,
     )
     ticket = place_order(store, order)
     for folder in (sent_dir().parent, sent_dir()):
@@ -84,7 +87,7 @@ def send(
     return ticket
 
 
-def _require_portable(settings: Settings) -> None:
+def require_portable(settings: Settings) -> None:
     for flag, entries in (("--check-env", settings.check_env), ("--pass-env", settings.pass_env)):
         if names := [entry.partition("=")[0] for entry in entries if "=" in entry]:
             raise UsageError(

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import verilane
 from verilane.cli import options as flag
-from verilane.cli.groups import AgentFlags, JudgeFlags, grouped
+from verilane.cli.groups import AgentFlags, JudgeFlags, RepoFlags, grouped
 
 
 @grouped
@@ -28,6 +28,7 @@ def compare(
     directory: flag.Directory = Path(),
     agent: AgentFlags,
     judge: JudgeFlags,
+    where: RepoFlags,
     as_json: flag.Json = False,
 ) -> int:
     """Give one task to several agents at once, cross-examine their patches, and name the winner."""
@@ -44,7 +45,13 @@ def compare(
     with engine.attended(directory, options, board.shown()) as common:
         common["on_event"] = partial(tell, board)
         comparison = verilane.compare(
-            text, runtimes=runtime or (), samples=samples, jobs=jobs, first=first, **common
+            text,
+            runtimes=runtime or (),
+            samples=samples,
+            jobs=jobs,
+            first=first,
+            fleet=where.fleet(),
+            **common,
         )
     if as_json:
         engine.print_json(comparison)

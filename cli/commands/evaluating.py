@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from verilane.cli import options as flag
-from verilane.cli.groups import AgentFlags, JudgeFlags, grouped
+from verilane.cli.groups import AgentFlags, JudgeFlags, RepoFlags, grouped
 from verilane.contracts.errors import UsageError
 
 if TYPE_CHECKING:
     from verilane.contracts.evaluation import Evaluation
+
+_FLEET_JOBS = 32
+"""Workers take only what they have room for. The rest wait in their queue."""
 
 
 @grouped
@@ -30,7 +33,10 @@ def evaluate(
     trials: Annotated[
         int, Option("--trials", metavar="N", min=1, max=1000, help="Runs of each task by each runtime.")
     ] = 1,
-    jobs: Annotated[int, Option("--jobs", "-j", metavar="N", min=1, help="Trials to run at once.")] = 1,
+    jobs: Annotated[
+        int | None,
+        Option("--jobs", "-j", metavar="N", min=1, help="Trials at once. Default: 1, or 32 with --temporal."),
+    ] = None,
     from_history: Annotated[
         int | None,
         Option("--from-history", metavar="N", min=1, max=1000, help="Make N tasks of your own commits."),
@@ -61,6 +67,7 @@ def evaluate(
     ] = None,
     agent: AgentFlags,
     judge: JudgeFlags,
+    where: RepoFlags,
     as_json: flag.Json = False,
 ) -> int:
     """Measure how often runtimes earn `verified` on a suite of tasks, or on your own history."""
@@ -72,10 +79,11 @@ def evaluate(
     from verilane.runs.evals.order import Order
     from verilane.runs.evals.predictions import read_predictions
 
-    sources = [suite, from_history, show]
+    sources, fleet = [suite, from_history, show], where.fleet()
     for wrong, advice in (
         (sources.count(None) != 2, "Name one of: a SUITE file, `starter`, --from-history N, --show EVAL."),
         (show and (runtime or predictions), "--show runs nothing. Leave out -r and --predictions."),
+        (show and fleet, "--show runs nothing. Leave out --temporal and --store."),
         (predictions and (runtime or trials > 1), "--predictions runs no agent. Leave out -r and --trials."),
         (write_suite and suite, "--write-suite goes with --from-history."),
         (task and not suite, "--task goes with a SUITE."),
@@ -96,13 +104,18 @@ def evaluate(
             predictions=() if given is None else read_predictions(given, predictions or ""),
             only=task or (),
             trials=trials,
-            jobs=jobs,
+            jobs=jobs or (_FLEET_JOBS if fleet else 1),
             validate=validate,
             needs_agent=not (validate or write_suite),
             fresh=fresh,
             directory_named=directory is not None,
         )
-        record = engine.call(directory or Path(), lambda caller: run_eval(order, caller, _tell))
+        if fleet:
+            from verilane.fleet.evaluating import evaluate_on
+
+            record = engine.call(directory or Path(), lambda caller: evaluate_on(fleet, order, caller, _tell))
+        else:
+            record = engine.call(directory or Path(), lambda caller: run_eval(order, caller, _tell))
     _save(record, write_predictions, write_suite)
     if as_json:
         engine.print_json(record)

@@ -13,7 +13,7 @@ from verilane.contracts.config import Options
 from verilane.contracts.errors import VerilaneError
 from verilane.contracts.events import Event
 from verilane.contracts.verdicts import Verdict
-from verilane.runs.compare.home import Home
+from verilane.runs.compare.home import HomeRing
 from verilane.runs.compare.lineup import MAX_CANDIDATES, Entry, Terms, line_up
 from verilane.runs.compare.ranking import Score, explain, in_the_field, rank
 from verilane.runs.compare.record import new_comparison, save_comparison
@@ -44,10 +44,9 @@ async def compare(
     options: Options,
     caller: Caller,
     audience: Audience | None = None,
-    grounds: Grounds | None = None,
+    grounds: Grounds = HomeRing,
 ) -> Comparison:
-    grounds = grounds or Home()
-    entries = await line_up(text, terms, options, lambda flags: grounds.rungs(flags, caller.environ))
+    entries = await line_up(text, terms, options, caller.environ)
     with open_site(caller.directory) as site, ExitStack() as stack:
         base = site.store.snapshot()
         settings, notes = settle(site, base, options)
@@ -56,7 +55,7 @@ async def compare(
             min(terms.jobs or MAX_CANDIDATES, len(entries)),
         )
         stage = Stage(site, base, settings, notes, entries, jobs, caller)
-        return await _Contest(stage, grounds.ring(stage, stack), terms, audience or Audience()).hold()
+        return await _Contest(stage, grounds(stage, stack), terms, audience or Audience()).hold()
 
 
 class _Contest:

@@ -2,7 +2,7 @@
 
 import hashlib
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from verilane.contracts.errors import VerilaneError, first_error
 from verilane.contracts.events import Event
 from verilane.contracts.findings import Finding, Severity
 from verilane.contracts.request import Request
+from verilane.contracts.result import RunResult
 from verilane.contracts.sandbox import SandboxReport
 from verilane.contracts.verdicts import Verdict
 from verilane.host.files import entries, remove_tree
@@ -43,6 +44,7 @@ class Field:
     commons: Commons
     hidden: Sequence[Path]
     keys: Mapping[str, str]
+    guard: Callable[[Job], Job] = lambda job: job
 
 
 class Entrant:
@@ -61,7 +63,7 @@ class Entrant:
             self._rivals.heard(event)
             caller.observe(event)
 
-        self.entry, self._commons = entry, field.commons
+        self.entry, self._commons, self._guard = entry, field.commons, field.guard
         self._rivals = Rivals(field.commons, field.hidden, gaps)
         own = replace(caller, observe=observe)
         self.run = Run(site, base, request, own, credentials=field.keys, company=self._rivals)
@@ -100,7 +102,7 @@ class Entrant:
 
     async def _work(self, job: Job) -> None:
         try:
-            await Ladder(self.run, job, self.entry.task).climb()
+            await Ladder(self.run, self._guard(job), self.entry.task).climb()
         except Exception as error:
             self.run.report([self._explained(error)])
 
@@ -124,36 +126,46 @@ class Entrant:
         return Finding(code=code, severity=Severity.ERROR, message=message)
 
     def _row(self, size: PatchSize) -> Candidate:
-        run, result, task = self.run, self.run.result, self.entry.task
-        known = {
-            "run_id": self.run_id,
-            "run_dir": str(run.bundle.path),
-            "label": self.entry.label,
-            "sample": self.entry.sample,
-            "runtime": task.runtime,
-            "model": task.model,
-            "patch_sha256": hashlib.sha256(run.candidate.patch).hexdigest(),
-            "patch_size": size,
-        }
-        if result is None:
-            message = "The run's bundle could not be finished."
-            cause = self._unfinished or Finding(code="system_error", severity=Severity.ERROR, message=message)
-            sandbox = self._rivals.job.backend.report if self._rivals.job else SandboxReport(backend="none")
-            lost = {"verdict": Verdict.ERROR, "terminal_reason": cause.code, "findings": [cause]}
-            return Candidate.model_validate({**known, **lost, "sandbox": sandbox})
-        same = ("runtime", "verdict", "terminal_reason", "evidence", "changed_files", "findings", "sandbox")
-        return Candidate.model_validate(
-            {
-                **known,
-                **{name: getattr(result, name) for name in (*same, "seconds")},
-                "model": result.attempts[-1].model,
-                "tests_fixed": len(result.evidence_tests) if result.evidence == "fixed" else 0,
-                "tests_broken": len({test for check in result.checks for test in check.broken}),
-                "tests_new": len({test for check in result.checks for test in check.new}),
-                "tokens": total_tokens(result.usage),
-                "cost_usd": result.usage.cost_usd,
-            }
+        run, task = self.run, self.entry.task
+        if run.result:
+            return row_of(self.entry, run.result, size)
+        message = "The run's bundle could not be finished."
+        cause = self._unfinished or Finding(code="system_error", severity=Severity.ERROR, message=message)
+        return Candidate(
+            run_id=self.run_id,
+            run_dir=str(run.bundle.path),
+            label=self.entry.label,
+            sample=self.entry.sample,
+            runtime=task.runtime,
+            model=task.model,
+            verdict=Verdict.ERROR,
+            terminal_reason=cause.code,
+            patch_sha256=hashlib.sha256(run.candidate.patch).hexdigest(),
+            patch_size=size,
+            findings=[cause],
+            sandbox=self._rivals.job.backend.report if self._rivals.job else SandboxReport(backend="none"),
         )
+
+
+def row_of(entry: Entry, result: RunResult, size: PatchSize) -> Candidate:
+    same = ("run_id", "run_dir", "runtime", "verdict", "terminal_reason", "evidence", "patch_sha256")
+    return Candidate.model_validate(
+        {
+            **{
+                name: getattr(result, name)
+                for name in (*same, "changed_files", "findings", "sandbox", "seconds")
+            },
+            "label": entry.label,
+            "sample": entry.sample,
+            "model": result.attempts[-1].model,
+            "patch_size": size,
+            "tests_fixed": len(result.evidence_tests) if result.evidence == "fixed" else 0,
+            "tests_broken": len({test for check in result.checks for test in check.broken}),
+            "tests_new": len({test for check in result.checks for test in check.new}),
+            "tokens": total_tokens(result.usage),
+            "cost_usd": result.usage.cost_usd,
+        }
+    )
 
 
 def total_tokens(usage: Usage) -> int | None:

@@ -1,38 +1,28 @@
 """A comparison on this machine, whose candidates share its sandbox, baseline and CLIs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from verilane.contracts.config import Options
 from verilane.contracts.events import Emit
-from verilane.contracts.request import Rung
 from verilane.policy.secrets import Secrets
 from verilane.policy.settings import check_variables
 from verilane.runs.choice import require_rules_to_hold
 from verilane.runs.compare.entrant import Entrant, Field
 from verilane.runs.compare.lineup import Entry
 from verilane.runs.compare.matrix import cross_examine
-from verilane.runs.compare.ring import Minutes, Progress, Ring, Showing, Stage
+from verilane.runs.compare.ring import Minutes, Progress, Showing, Stage
 from verilane.runs.compare.sharing import Commons
 from verilane.runs.personal import COMPARED
 from verilane.runs.plan import annex
-from verilane.runs.rungs import choose_rungs, credentials
+from verilane.runs.rungs import credentials
 from verilane.runtimes.state import state_folders
 from verilane.verify.cross_tests import Party
 from verilane.workspace.names import some
 
 
-class Home:
-    async def rungs(self, flags: Options, environ: Mapping[str, str]) -> list[Rung]:
-        return await choose_rungs(flags, None, environ)
-
-    def ring(self, stage: Stage, stack: ExitStack) -> Ring:
-        return _HomeRing(stage, stack)
-
-
-class _HomeRing:
+class HomeRing:
     def __init__(self, stage: Stage, stack: ExitStack) -> None:
         self._stage, settings, environ = stage, stage.settings, stage.caller.environ
         self._sites = {entry: stack.enter_context(annex(stage.site)) for entry in stage.entries}

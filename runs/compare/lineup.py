@@ -1,13 +1,14 @@
 """Who takes part in a comparison, and in which order they start."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from verilane.contracts.config import Options
 from verilane.contracts.errors import UsageError
 from verilane.contracts.matrix import Runtime
-from verilane.contracts.request import NATIVE, Rung, Task
+from verilane.contracts.request import NATIVE, Task
+from verilane.runs.rungs import choose_rungs
 from verilane.runtimes.registry import find_runtime
 
 MAX_CANDIDATES = 64
@@ -34,14 +35,12 @@ class Entry:
         return [find_runtime(rung.runtime) for rung in self.task.rungs if rung.runtime != NATIVE]
 
 
-async def line_up(
-    text: str, terms: Terms, options: Options, rungs: Callable[[Options], Awaitable[list[Rung]]]
-) -> list[Entry]:
+async def line_up(text: str, terms: Terms, options: Options, environ: Mapping[str, str]) -> list[Entry]:
     """Every runtime's first sample comes before any second one."""
     _check(text, terms)
     named = []
     for name in terms.runtimes:
-        first, *fallbacks = await rungs(options.model_copy(update={"runtime": name}))
+        first, *fallbacks = await choose_rungs(options.model_copy(update={"runtime": name}), None, environ)
         named.append((name.strip(), Task(text=text, **dict(first), fallbacks=fallbacks)))
     total = Counter(name for name, _ in named * terms.samples)
     so_far: Counter[str] = Counter()

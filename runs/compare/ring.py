@@ -1,16 +1,16 @@
 """What a comparison asks of the place where its candidates work and are cross-examined."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from verilane.contracts.comparison import CrossCell
-from verilane.contracts.config import Options, Settings
+from verilane.contracts.config import Settings
 from verilane.contracts.events import Emit
 from verilane.contracts.findings import Finding
-from verilane.contracts.request import Request, Rung
+from verilane.contracts.request import Request
 from verilane.policy.secrets import Secrets
 from verilane.runs.compare.lineup import Entry
 from verilane.runs.compare.ranking import Score
@@ -76,8 +76,5 @@ class Ring(Protocol):
     ) -> None: ...
 
 
-class Grounds(Protocol):
-    async def rungs(self, flags: Options, environ: Mapping[str, str]) -> list[Rung]: ...
-
-    def ring(self, stage: Stage, stack: ExitStack) -> Ring:
-        """Bad input is refused here, when there is no record yet."""
+Grounds = Callable[[Stage, ExitStack], Ring]
+"""Refuses bad input, when there is no record yet."""

@@ -20,10 +20,8 @@ from verilane.runs.evals.suite import dump_suite
 from verilane.runs.evals.tasks import Spec
 from verilane.runs.evals.trials import task_for
 from verilane.runs.evals.validation import leaked, validate
-from verilane.runs.evals.venue import Venue
-from verilane.runs.personal import MEASURED
+from verilane.runs.evals.venue import TrialVenue
 from verilane.runs.plan import Caller
-from verilane.runs.rungs import credentials
 from verilane.workspace.names import some
 
 SUITE_FILE = "suite.yaml"
@@ -38,7 +36,7 @@ class Admission:
     ledger: Ledger
     caller: Caller
     tell: Tell
-    venue: Venue
+    venue: TrialVenue
 
     async def cases(self) -> list[Case]:
         ledger, wanted = self.ledger, self.order.from_history
@@ -77,9 +75,9 @@ class Admission:
             if self.order.from_history and error.code in ("no_checks", "bad_config", "objects_missing"):
                 return Dropped(task=name, reason=error.code, message=error.message)
             raise UsageError(error.code, f"Task {name}: {error.message}") from None
-        for task in self._tasks(case) if here else ():
+        for task in self._tasks(case):
             require_rules_to_hold(task, case.settings)
-            credentials(task, case.settings, environ, roles=MEASURED.roles)
+        self.venue.vet(case, self._tasks(case), environ)
         return case
 
     async def _examine_all(self, batch: Sequence[Case | Dropped]) -> list[Dropped | VerilaneError | None]:

@@ -8,7 +8,7 @@ from verilane.contracts.config import Options
 from verilane.contracts.errors import UsageError
 from verilane.contracts.request import Rung
 from verilane.runs.evals.predictions import Prediction
-from verilane.runs.evals.venue import Venue
+from verilane.runs.rungs import choose_rungs
 from verilane.workspace.names import some
 
 
@@ -24,16 +24,14 @@ class Entrant:
         return asked if self.rungs else len(self.patches.get(task, ())) or 1
 
 
-async def agents(
-    names: Sequence[str], flags: Options, environ: Mapping[str, str], venue: Venue
-) -> list[Entrant]:
+async def agents(names: Sequence[str], flags: Options, environ: Mapping[str, str]) -> list[Entrant]:
     """One for each -r. With none, the runtime that `run` would take."""
     found: dict[str, Entrant] = {}
     wanted: list[str | None] = [*names]
     for given in wanted or [None]:
         if given is not None and not given.strip():
             raise UsageError("bad_usage", "-r has an empty name.")
-        rungs = await venue.rungs(flags.model_copy(update={"runtime": given}), environ)
+        rungs = await choose_rungs(flags.model_copy(update={"runtime": given}), None, environ)
         name = ",".join(":".join(filter(None, [rung.runtime, rung.model])) for rung in rungs)
         if name in found:
             raise UsageError("bad_usage", f"-r names {name} twice. To run it more often, use --trials.")

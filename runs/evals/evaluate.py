@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 import anyio
 
 from verilane import __version__
+from verilane.contracts.errors import UsageError
 from verilane.contracts.evaluation import Evaluation
 from verilane.policy.settings import load_user_config
 from verilane.runs.evals.admission import Admission
@@ -19,15 +20,15 @@ from verilane.runs.evals.entrants import Entrant, agents, authors
 from verilane.runs.evals.ledger import Ledger, open_ledger, stored_evals
 from verilane.runs.evals.order import Offer, Order, offer_for
 from verilane.runs.evals.schedule import NO_SANDBOX, Schedule, Tell
-from verilane.runs.evals.venue import Venue
+from verilane.runs.evals.venue import TrialVenue
 from verilane.runs.plan import Caller
 from verilane.runs.shelves import repository_around
 
 
 async def evaluate(
-    order: Order, caller: Caller, tell: Tell = lambda line: None, venue: Venue | None = None
+    order: Order, caller: Caller, tell: Tell = lambda line: None, venue: TrialVenue | None = None
 ) -> Evaluation:
-    venue = venue or Venue()
+    venue = venue or TrialVenue()
     with ExitStack() as stack:
         offer = offer_for(order, caller, stack)
         if offer.shipped and not shutil.which("python3", path=caller.environ.get("PATH", "")):
@@ -36,7 +37,9 @@ async def evaluate(
         if order.predictions or not (order.runtimes or order.needs_agent):
             entrants = authors(order.predictions, offer.ids) if order.predictions else []
         else:
-            entrants = await agents(order.runtimes, order.options, caller.environ, venue)
+            if not (venue.here or order.runtimes or load_user_config().runtime):
+                raise UsageError("no_runtime", "Name the runtime that the workers are to use, with -r.")
+            entrants = await agents(order.runtimes, order.options, caller.environ)
         bare = await venue.lacks_sandbox(order.options)
         ledger = _open(order, offer, entrants, caller, tell, stack, venue)
         admission = Admission(order, offer, entrants, ledger, caller, tell, venue)
@@ -61,7 +64,7 @@ def _open(
     caller: Caller,
     tell: Tell,
     stack: ExitStack,
-    venue: Venue,
+    venue: TrialVenue,
 ) -> Ledger:
     user = load_user_config().model_dump() | {"roles": None}  # It uses none, so mending one loses no trial.
     settings = [order.options.model_dump(), user, order.trials, order.validate]

@@ -16,7 +16,7 @@ from verilane.runs.evals.entrants import Entrant
 from verilane.runs.evals.ledger import Ledger, key_of
 from verilane.runs.evals.scoring import OUTAGES, trial_of
 from verilane.runs.evals.trials import task_for
-from verilane.runs.evals.venue import Booking, Venue, VenueError
+from verilane.runs.evals.venue import Booking, TrialVenue, VenueError
 from verilane.runs.plan import Caller
 
 Tell = Callable[[str], None]
@@ -36,7 +36,7 @@ class Schedule:
         entrants: Sequence[Entrant],
         caller: Caller,
         tell: Tell,
-        venue: Venue,
+        venue: TrialVenue,
     ) -> None:
         self._ledger, self._caller, self._tell, self._venue = ledger, caller, tell, venue
         self._troubles: list[str] = []

@@ -54,6 +54,7 @@ async def conduct_trial(
     hide: Sequence[Path],
     notes: Sequence[Finding],
     begun: Begun = lambda run_id: None,
+    guard: Callable[[Job], Job] = lambda job: job,
 ) -> RunResult:
     """Judge the `given` patch, or else what the request's agent makes."""
     task, settings = request.task, request.settings
@@ -64,7 +65,7 @@ async def conduct_trial(
     async def work(job: Job) -> None:
         project = replace(job.project, hide=[*job.project.hide, *hide])
         # Hidden tests are the evidence, where a task has them.
-        job = replace(job, project=project, needs_evidence=not settings.hidden_tests)
+        job = guard(replace(job, project=project, needs_evidence=not settings.hidden_tests))
         if task:
             await Ladder(run, job, task, final=_UNSEEN).climb()
         else:

@@ -8,7 +8,7 @@ from verilane.contracts.result import RunResult
 from verilane.contracts.verdicts import Verdict
 from verilane.runs.evals.cases import Case
 from verilane.runs.evals.scoring import cause
-from verilane.runs.evals.venue import Booking, Venue
+from verilane.runs.evals.venue import Booking, TrialVenue
 from verilane.runs.plan import Caller
 
 # The judge runs no check for an empty patch.
@@ -23,7 +23,7 @@ def leaked(task: str, path: str) -> Dropped:
     return Dropped(task=task, reason="answer_installed", message=message)
 
 
-async def validate(case: Case, evaluation: Evaluation, venue: Venue, caller: Caller) -> Dropped | None:
+async def validate(case: Case, evaluation: Evaluation, venue: TrialVenue, caller: Caller) -> Dropped | None:
     """The judge must verify the solution, if there is one, and must fail a patch that does nothing."""
 
     def dropped(reason: str, message: str, result: RunResult) -> Dropped:

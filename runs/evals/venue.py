@@ -7,14 +7,15 @@ from verilane.contracts.config import Options
 from verilane.contracts.errors import VerilaneError
 from verilane.contracts.evaluation import Evaluation
 from verilane.contracts.events import CommandStarted, Event
-from verilane.contracts.request import Rung, Task
+from verilane.contracts.request import Task
 from verilane.contracts.result import RunResult
 from verilane.host.backends import select_backend
 from verilane.policy.settings import load_user_config
 from verilane.runs.evals.cases import Case
 from verilane.runs.evals.trials import Begun, conduct_trial, trial_request
+from verilane.runs.personal import MEASURED
 from verilane.runs.plan import Caller, open_site
-from verilane.runs.rungs import choose_rungs
+from verilane.runs.rungs import credentials
 from verilane.workspace.intake import take_patch
 
 
@@ -34,18 +35,20 @@ class Booking:
     """For an agent, or a patch to judge."""
 
 
-class Venue:
+class TrialVenue:
     here = True
     """Whether this machine's variables, keys and installed files are the ones that the runs get."""
     identity: Sequence[object] = ()
     """An eval goes on only where it began."""
 
-    async def rungs(self, flags: Options, environ: Mapping[str, str]) -> list[Rung]:
-        return await choose_rungs(flags, None, environ)
-
     async def lacks_sandbox(self, flags: Options) -> bool:
         backend = await select_backend(flags.sandbox or load_user_config().sandbox or "auto")
         return backend.report.backend == "none"
+
+    def vet(self, case: Case, tasks: Sequence[Task], environ: Mapping[str, str]) -> None:
+        """Refuse what would fail in every run."""
+        for task in tasks:
+            credentials(task, case.settings, environ, roles=MEASURED.roles)
 
     async def leak(self, case: Case, tasks: Sequence[Task], evaluation: Evaluation) -> str | None:
         """An installed file in which the agent of one of `tasks` could read the solution."""
