@@ -51,7 +51,8 @@ async def see_through(
                 await collect()
         raise
     with anyio.CancelScope(shield=True):
-        return await collect()
+        collected = await collect()
+    return collected  # noqa: RET504 (mypy takes the scope for one that may swallow the return)
 
 
 def narrowed(request: Request) -> Request:

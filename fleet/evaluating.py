@@ -103,7 +103,7 @@ class _Workers(TrialVenue):
                 if receipt:
                     return await collect(earlier)
             ticket = earlier or await self._aside(self._send, booking, search)
-            caller = replace(self._caller, observe=partial(self._heard, ticket))
+            caller = replace(self._caller, observe=self._heard)
             return await see_through(
                 self._link, ticket, caller, partial(collect, ticket), unwanted=self._stopped
             )
@@ -142,13 +142,12 @@ class _Workers(TrialVenue):
         """A failure of this process is no reason to throw away what workers are being paid for."""
         return bool(self._caller.stop and self._caller.stop.cancel_called)
 
-    def _heard(self, ticket: Ticket, event: Event) -> None:
-        """Why jobs wait is said once, and not for each of them."""
-        if not isinstance(event, AgentNotice) or event.text.startswith("Worker "):
-            return
-        if (gist := event.text.replace(ticket.job_id, "")) not in self._said:
-            self._said.add(gist)
-            self._tell(event.text)
+    def _heard(self, event: Event) -> None:
+        """Why jobs wait is said once. Where each of them is, is not said."""
+        text = event.text if isinstance(event, AgentNotice) else ""
+        if text.startswith(("No worker", "Temporal")) and text not in self._said:
+            self._said.add(text)
+            self._tell(text)
 
 
 def _stub(booking: Booking) -> Path:

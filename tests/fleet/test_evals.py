@@ -4,6 +4,7 @@ import json
 import shlex
 import signal
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -228,7 +229,7 @@ def test_a_result_that_the_store_has_damaged_is_run_again_and_not_scored(crew, f
     [blob] = store.glob(f"blobs/*/{json.loads(result.read_text())['bundle']}")
     blob.write_bytes(b"rot")
     paused = crew.remote(*command, cwd=folder).json
-    assert (paused["state"], paused["trials"], "damaged" in paused["notes"][0]) == ("paused", [], True)
+    assert (paused["state"], paused["trials"], blob.name in paused["notes"][0]) == ("paused", [], True)
     record = crew.remote(*command, cwd=folder).json
     assert (record["eval_id"], reasons(record), record["notes"]) == (paused["eval_id"], ["verified"], [])
 
@@ -252,3 +253,11 @@ def test_the_manuals_example_runs(crew, folder):
     crew.agents(**{"gpt-5": FIX})
     done = crew.on_laptop(*(ours.get(word, word) for word in shlex.split(line)[1:]), cwd=folder)
     assert (done.code, "2/2 (100%)" in done.out) == (0, True)
+
+
+def test_trials_that_no_worker_can_take_say_so_once(crew, folder):
+    with crew.started("eval", "suite.yaml", "-rclaude", "--trials", 2, cwd=folder, stderr=PIPE) as client:
+        assert client.stderr.readline().startswith(b"No worker is polling for claude")
+        client.send_signal(signal.SIGINT)
+        out, err = client.communicate()
+    assert (client.returncode, json.loads(out)["trials"], b"No worker" in err) == (130, [], False)

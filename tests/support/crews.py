@@ -49,9 +49,11 @@ class Crew:
         return self.on_laptop(*args, *self.flags, "--json", cwd=cwd)
 
     @contextmanager
-    def started(self, *args, cwd):
+    def started(self, *args, cwd, **how):
         argv = [*VERILANE, *map(str, args), *self.flags, "--json"]
-        with subprocess.Popen(argv, cwd=cwd, env=environment(self._laptop), stdout=subprocess.PIPE) as client:
+        with subprocess.Popen(
+            argv, cwd=cwd, env=environment(self._laptop), stdout=subprocess.PIPE, **how
+        ) as client:
             try:
                 yield client
             finally:
