@@ -100,6 +100,8 @@ class AgentNotice(_Spoken):
 
     type: Literal["agent.notice"] = "agent.notice"
     text: Text
+    job: RareText = None
+    """Set once a fleet has the job: the id that `verilane fetch` takes."""
 
 
 class ModelRetry(_Spoken):

@@ -142,7 +142,7 @@ class UsageReport(Record):
 
 
 class Removal(Record):
-    kind: Literal["run", "comparison", "eval", "work_folder", "cache", "editor_session"]
+    kind: Literal["run", "comparison", "eval", "work_folder", "cache", "editor_session", "served_run"]
     path: Text
     bytes: int
 

@@ -171,5 +171,5 @@ class QueueEntry(Record):
     current: str | None = None
     """The bundle or comparison that has, or will have, the verdict."""
     job: str | None = None
-    """The fleet's job, from before it is sent until it has ended."""
+    """The fleet's job, until its bundle is here."""
     error: Problem | None = None

@@ -66,7 +66,7 @@ class Link:
 
     async def _watched(self, ticket: Ticket, caller: Caller) -> Receipt:
         await self._start(ticket)
-        caller.observe(AgentNotice(text=f"The fleet has job {ticket.job_id}."))
+        caller.observe(AgentNotice(text=f"The fleet has job {ticket.job_id}.", job=ticket.job_id))
         found: list[Receipt] = []
 
         async def finish(way: Callable[[Ticket, Caller], Awaitable[Receipt]]) -> None:

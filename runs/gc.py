@@ -12,6 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from verilane.contracts.base import SCHEMA_VERSION
 from verilane.contracts.history import Collected, Removal
 from verilane.host.caches import Cache
 from verilane.host.files import entries, read_head, remove_tree
@@ -22,12 +23,14 @@ from verilane.runs.listing import Filter, Row, as_stamp, forget_index, list_runs
 from verilane.runs.redaction import redact_logs
 from verilane.runs.shelves import (
     COMING,
+    ENTRY_FILE,
     GROUP_FILES,
     LEAVING,
     editor_sessions_dir,
     ids_on,
     runs_dir,
     sent_dir,
+    served_dir,
 )
 from verilane.runs.work_folders import is_abandoned, is_kept, remove_abandoned
 from verilane.verify.baseline_cache import BASELINES
@@ -74,6 +77,8 @@ def collect(source: str | None, before: datetime | None, keep: int | None, *, dr
         sweep.remove("work_folder", folder)
     for path in _lost_sessions(sweep.gone):
         sweep.remove("editor_session", path)
+    for path in _lost_entries(sweep.gone, source, before):
+        sweep.remove("served_run", path, hide_first=True)
     for path in _old_drafts():
         sweep.remove("cache", path)
     for path in _old_caches():
@@ -211,6 +216,23 @@ def _lost_sessions(gone: set[str]) -> list[Path]:
     return sorted(path for path, run_id in marks.items() if run_id not in runs)
 
 
+def _lost_entries(gone: set[str], source: str | None, before: datetime | None) -> Iterator[Path]:
+    """A served run that has ended lasts as long as any of its bundles. With none, only `before` ends it."""
+    for path in sorted(served_dir().glob(f"*/runs/[0-9]*/{ENTRY_FILE}")):
+        entry = _record(path)
+        if entry.get("state") in ("queued", "running") or entry.get("schema_version") != SCHEMA_VERSION:
+            continue
+        if bundles := entry.get("bundles"):
+            if all(name in gone or not (runs_dir() / name).is_dir() for name in bundles):
+                yield path.parent
+        elif (
+            before
+            and source in (None, entry.get("source"))
+            and time.time() - _age(path) <= before.timestamp()
+        ):
+            yield path.parent
+
+
 def _old_drafts() -> list[Path]:
     """What a killed process had written, and not yet renamed."""
     drafts = [*cache_dir().glob("runs-????????"), *editor_sessions_dir().glob(".*.tmp")]
@@ -221,6 +243,8 @@ def _old_drafts() -> list[Path]:
     drafts += (state_dir() / "outbox").glob("*/.*")
     for shelf in GROUP_FILES:
         drafts += (state_dir() / shelf).glob("*/.*.tmp")
+    for mark in (COMING, LEAVING):
+        drafts += served_dir().glob(f"*/runs/{mark}*")
     return [path for path in drafts if _DRAFT_SECONDS < _age(path) < float("inf")]
 
 

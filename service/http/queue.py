@@ -112,8 +112,14 @@ class Queue:
             self._store(entry.model_copy(update={"state": "finished", "error": None}))
             return self._entries[name]
         self._require_room()
-        current = entry.current if entry.kind == "run" and not afresh else None
-        changes = {"state": "queued", "queued_at": datetime.now(UTC), "current": current, "error": None}
+        goes_on = entry.kind == "run" and not (afresh or self._offer.fleet)
+        changes = {
+            "state": "queued",
+            "queued_at": datetime.now(UTC),
+            "current": entry.current if goes_on else None,
+            "job": None if afresh else entry.job,
+            "error": None,
+        }
         self._store(entry.model_copy(update=changes))
         self._line_up(name)
         return self._entries[name]
@@ -151,7 +157,8 @@ class Queue:
             self._store(entry)
             ask = partial(self._approvals.ask, name)
             outcome = await sitting.hold(self._ledger.order(name), self._offer, ask, self._jobs)
-            state = "finished" if is_final(outcome) else "interrupted" if sitting.interrupted else "cancelled"
+            stopped: State = "interrupted" if sitting.interrupted else "cancelled"
+            state = "queued" if outcome is None else "finished" if is_final(outcome) else stopped
         except Exception as error:
             problem = problem_of(error)
         del self.running[name]

@@ -1,5 +1,6 @@
 """Start the server, or say why not, and stop it in good order."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +40,9 @@ class Setup:
 
 async def run_server(setup: Setup, offer: Offer, say: Callable[[str], None]) -> None:
     _keep_out_of_repositories([setup.token_file, setup.tls_key or setup.tls_cert], offer)
+    for name in setup.hosts:
+        if not re.fullmatch(r"[\w.-]+|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*", name, re.ASCII):
+            raise UsageError("bad_usage", f"--allow-host takes a name with no scheme or port, not `{name}`.")
     check_variables(offer.options.check_env or (), offer.environ)
     with open_ledger(setup.name) as ledger:
         token = find_token(setup.token_file, TOKEN_VARIABLE, offer.environ, ledger.folder / "token")

@@ -10,9 +10,22 @@ from pathlib import Path
 
 import httpx
 
-from support.command import VERILANE, environment
+from support.command import FIXED, VERILANE, environment, verilane
 
 PATIENCE = 300
+FIX = {"tool": "write_file", "args": {"path": "calc.py", "content": FIXED}}
+ASK = {"tool": "run_command", "args": {"command": "echo let-in"}}
+"""No rule permits it, so a run with `approvals` stands still there until it is answered."""
+DONE = {"say": "Done."}
+
+
+def own_folders(folder):
+    """For a server that outlasts one test."""
+    return {f"XDG_{name}_HOME": str(folder / name.lower()) for name in ("CONFIG", "STATE", "CACHE")}
+
+
+def refusal(answer):
+    return answer.status_code, answer.json()["error"]["code"]
 
 
 def until(probe):
@@ -72,6 +85,30 @@ class Server:
     def ended(self, run):
         self.reach(run, "stream.end")
         return self.status(run)
+
+    def held(self, **body):
+        """A run that has come to `ASK`."""
+        run = self.create("run", task="Fix it.", approvals=True, **body)
+        self.question(run)
+        return run
+
+    def question(self, run):
+        def asked():
+            status = self.status(run)
+            assert status["state"] in ("queued", "running"), status
+            return status["approvals"]
+
+        return until(asked)[0]
+
+    def approver(self, *args):
+        """The headers of one who has an approval token."""
+        done = verilane("approver", *args, cwd=self.log.parent, env=self.env)
+        assert done.code == 0, done.err
+        return {"Authorization": f"Bearer {done.out.strip()}"}
+
+    def answer(self, run, answer="once", headers=None):
+        path = f"/v1/approvals/{self.question(run)}"
+        return self.http.post(path, json={"answer": answer}, headers=headers or self.approver())
 
     def stop(self, how=signal.SIGTERM):
         self.process.send_signal(how)
