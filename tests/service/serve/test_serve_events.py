@@ -55,12 +55,12 @@ def test_100_readers_each_get_every_event_once_and_in_order(shared):
         heard, everyone = [[] for _ in range(100)], anyio.Event()
         how = {"headers": shared.headers, "limits": httpx.Limits(max_connections=None), "trust_env": False}
         with anyio.fail_after(PATIENCE):
-            async with httpx.AsyncClient(base_url=shared.url, timeout=None, **how) as client:
-                async with anyio.create_task_group() as group:
-                    for number, into in enumerate(heard):
-                        group.start_soon(read, client, number, into, everyone)
-                    await everyone.wait()
-                    assert shared.answer(run, headers=approver).status_code == 204
+            client = httpx.AsyncClient(base_url=shared.url, timeout=None, **how)
+            async with client, anyio.create_task_group() as group:
+                for number, into in enumerate(heard):
+                    group.start_soon(read, client, number, into, everyone)
+                await everyone.wait()
+                assert shared.answer(run, headers=approver).status_code == 204
         return heard
 
     heard = anyio.run(main)
