@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, StrictBool
+from pydantic import BeforeValidator, ConfigDict, Field, StrictBool
 
 from verilane.contracts.approvals import Answer, Permission
 from verilane.contracts.base import SCHEMA_VERSION, Record, Strict, Text
@@ -16,12 +16,19 @@ State = Literal["queued", "running", "finished", "cancelled", "interrupted", "ab
 ACTIVE: tuple[State, ...] = ("queued", "running")
 RESUMABLE: tuple[State, ...] = ("cancelled", "interrupted", "aborted")
 
+
+def _whole(value: object) -> object:
+    """JSON has one kind of number, so 5.0 is an integer."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+_WHOLE = BeforeValidator(_whole)
 _Name = Annotated[str, Field(min_length=1, max_length=1000)]
 _Lines = Annotated[list[Annotated[str, Field(min_length=1, max_length=10_000)]], Field(max_length=100)]
 _Long = Annotated[str, Field(min_length=1)]
 _Task = Annotated[str, Field(min_length=1, max_length=1_000_000)]
 _Amount = Annotated[float, Field(strict=True, gt=0, le=10**9, allow_inf_nan=False)]
-_Count = Annotated[int, Field(strict=True, gt=0, le=10**12)]
+_Count = Annotated[int, Field(strict=True, gt=0, le=10**12), _WHOLE]
 
 
 class GateWishes(Strict):
@@ -37,7 +44,7 @@ class RunWishes(GateWishes):
     """Those of a gate, and what agents may do and spend."""
 
     forbid: _Lines | None = None
-    repair: Annotated[int, Field(strict=True, ge=0, le=20)] | None = None
+    repair: Annotated[int, Field(strict=True, ge=0, le=20), _WHOLE] | None = None
     max_seconds: _Amount | None = None
     max_cost: _Amount | None = None
     max_steps: _Count | None = None
@@ -74,7 +81,7 @@ class NewComparison(Strict):
     repository: _Name
     task: _Task
     runtimes: Annotated[list[_Name], Field(min_length=1, max_length=64)]
-    samples: Annotated[int, Field(strict=True, ge=1, le=64)] = 1
+    samples: Annotated[int, Field(strict=True, ge=1, le=64), _WHOLE] = 1
     first: StrictBool = False
     settings: RunWishes = RunWishes()
 
