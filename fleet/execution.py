@@ -10,7 +10,7 @@ from typing import TypeVar
 import anyio
 
 from verilane.contracts.config import Settings
-from verilane.contracts.errors import UsageError, VerilaneError
+from verilane.contracts.errors import UsageError, VerilaneError, first_error
 from verilane.contracts.findings import Severity
 from verilane.contracts.fleet import Receipt, Ticket
 from verilane.contracts.orders import Order
@@ -22,6 +22,7 @@ from verilane.fleet.orders import load_order, renaming_models
 from verilane.fleet.repositories import obtain, root_in
 from verilane.fleet.sending import SCRIPTED
 from verilane.fleet.store import SharedStore, StoreUnavailableError
+from verilane.host.caches import Entry
 from verilane.host.claims import claimed_folder
 from verilane.runs.approval import Grant
 from verilane.runs.plan import Caller, Site, open_site
@@ -36,6 +37,8 @@ __all__ = ["HouseRules", "carry_out"]
 
 UPLOAD_SECONDS = 600.0
 """How long a finished job waits for the store. After that, its result waits in the outbox."""
+
+_GRACE_SECONDS = 2.0
 
 _T = TypeVar("_T")
 
@@ -54,7 +57,7 @@ async def carry_out(
     settings = house.admit(order)
     with ExitStack() as held:
         if source is None:
-            repository = await _aside(lambda: obtain(store, order, caller.environ))
+            repository = await _obtained(store, order, caller)
             held.callback(repository.release)
             source = root_in(repository, order)
         folder = held.enter_context(claimed_folder())
@@ -78,6 +81,27 @@ def _refuse_own_fault(result: RunResult) -> None:
 
 async def _aside(work: Callable[[], _T]) -> _T:
     return await anyio.to_thread.run_sync(work)
+
+
+async def _obtained(store: SharedStore, order: Order, caller: Caller) -> Entry:
+    """A fetch can take long. One that is given up goes on by itself, for the next job on that base."""
+
+    async def give_up() -> None:
+        while not (caller.stop and caller.stop.cancel_called):
+            await anyio.sleep(0.1)
+        await anyio.sleep(_GRACE_SECONDS)
+        raise UsageError("job_ended", "The job was cancelled while its repository was being fetched.")
+
+    try:
+        async with anyio.create_task_group() as group:
+            group.start_soon(give_up)
+            entry = await anyio.to_thread.run_sync(
+                obtain, store, order, caller.environ, abandon_on_cancel=True
+            )
+            group.cancel_scope.cancel()
+    except BaseExceptionGroup as errors:
+        raise first_error(errors) from None
+    return entry
 
 
 async def _upload(store: SharedStore, kept: Receipt) -> Receipt:

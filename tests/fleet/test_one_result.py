@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -12,7 +13,7 @@ import pytest
 from support.cargo import Depot, caller_in
 from support.command import CALC, FIXED, WRONG, environment
 from verilane.contracts.errors import UsageError, VerilaneError
-from verilane.fleet import execution
+from verilane.fleet import execution, outbox
 from verilane.fleet.execution import carry_out
 from verilane.fleet.homecoming import bring_home
 from verilane.fleet.orders import find_receipt
@@ -74,14 +75,16 @@ def test_a_worker_that_was_thought_dead_gives_no_second_result(depot, ticket):
 
 
 def test_a_result_waits_out_a_short_outage(depot, ticket, tmp_path, monkeypatch):
-    away, sleep = tmp_path / "away", anyio.sleep
+    away, deliver = tmp_path / "away", outbox.deliver
 
-    async def come_back(seconds):
-        if away.exists():
+    def then_come_back(*args):
+        try:
+            return deliver(*args)
+        except StoreUnavailableError:
             away.rename(depot.folder)
-        await sleep(seconds)
+            raise
 
-    monkeypatch.setattr(execution.anyio, "sleep", come_back)
+    monkeypatch.setattr(outbox, "deliver", then_come_back)
     receipt = depot.work(ticket, observe=when("run.finished", lambda: depot.folder.rename(away)))
     assert bring_home(depot.store, ticket, receipt).verdict == "verified"
 
@@ -128,6 +131,29 @@ def test_only_its_sender_withdraws_a_job_and_fetches_nothing_for_that(depot, rep
         with pytest.raises(VerilaneError, match="cancelled before any worker"):
             anyio.run(withdraw, depot.store, ticket)
     assert bring_home(depot.store, ticket, anyio.run(withdraw, depot.store, ticket)).verdict == "cancelled"
+
+
+def test_a_cancellation_does_not_wait_for_a_server_that_is_silent(depot, repo, monkeypatch):
+    monkeypatch.setattr(execution, "_GRACE_SECONDS", 0)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    async def stopped():
+        caller = caller_in(depot.worker, stop=anyio.CancelScope())
+
+        async def stop_once_asked():
+            await anyio.wait_readable(server)
+            caller.stop.cancel()
+
+        async with anyio.create_task_group() as group:
+            group.start_soon(stop_once_asked)
+            with pytest.raises(UsageError, match="cancelled while its repository"):
+                await carry_out(depot.store, ticket, depot.house, caller)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        depot.allow(repo_urls=[url := f"http://127.0.0.1:{server.getsockname()[1]}/project.git"])
+        ticket = depot.send(repo, repo.patch({"calc.py": FIXED}), repo_url=url)
+        anyio.run(stopped)
+    assert find_receipt(depot.store, ticket.job_id) is None
 
 
 KILLED = """

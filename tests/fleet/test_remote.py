@@ -1,6 +1,7 @@
 """`gate` and `run` on a real worker, from the command line and from Python."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +10,7 @@ from support.command import CALC, CHECK, FIXED, WRONG, gate, verilane
 from support.fleets import cluster
 from support.judging import codes
 from support.repos import write
-from verilane.contracts.errors import UsageError
+from verilane.contracts.errors import UsageError, VerilaneError
 from verilane.fleet.client import Link
 from verilane.runs.shelves import ids_on, runs_dir
 
@@ -60,6 +61,22 @@ def test_an_edit_at_home_meanwhile_is_noted_and_apply_judges_again(farm, make_re
     result = library.gate(repo.patch({"calc.py": FIXED}), checks=[CHECK], **how)
     assert (result.verdict, codes(result), seen[-1]) == ("verified", ["source_edited"], "run.finished")
     assert library.apply(result).recheck.verdict == "verified"
+
+
+def test_a_store_that_goes_away_at_the_end_loses_nothing(farm, make_repo, monkeypatch):
+    repo, dispatch, store = make_repo(CALC), Link.dispatch, Path(farm.fleet.store)
+
+    async def then_unmount(*args):
+        receipt = await dispatch(*args)
+        store.rename(store.with_name("away"))
+        return receipt
+
+    monkeypatch.setattr(Link, "dispatch", then_unmount)
+    with pytest.raises(VerilaneError, match="not lost") as raised:
+        library.gate(repo.patch({"calc.py": FIXED}), checks=[CHECK], directory=repo.root, fleet=farm.fleet)
+    store.with_name("away").rename(store)
+    command = raised.value.message.split("`")[1].split()[1:]
+    assert verilane(*command, "--store", store, "--json", cwd=repo.root).json["verdict"] == "verified"
 
 
 def test_an_agent_on_a_worker_cannot_ask(farm, make_repo, tmp_path):
