@@ -41,6 +41,7 @@ COMMANDS = {
     "gateway": "gateway:gateway",
     "serve": "hosting:serve",
     "approver": "hosting:approver",
+    "attach": "attaching:attach",
     "mcp": "offering:mcp",
     "skills": "addons:skills",
     "hooks": "addons:hooks",

@@ -11,6 +11,7 @@ from verilane.contracts.comparison import Comparison
 from verilane.contracts.config import ProjectConfig, UserConfig
 from verilane.contracts.evaluation import Evaluation
 from verilane.contracts.events import Event
+from verilane.contracts.frames import ClientFrame, ServerFrame
 from verilane.contracts.health import DoctorReport, ProbeReport, RuntimeList
 from verilane.contracts.history import Collected, Rechecked, Replayed, RunList, UsageReport
 from verilane.contracts.mcp_report import ServerList
@@ -52,6 +53,8 @@ _TYPES: dict[str, Any] = {
     "runtimes": RuntimeList,
     "servers": ServerList,
     "queue-entry": QueueEntry,
+    "client-frame": ClientFrame,
+    "server-frame": ServerFrame,
     "doctor": DoctorReport,
     "probe": ProbeReport,
     "project-config": ProjectConfig,

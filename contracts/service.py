@@ -62,6 +62,13 @@ class NewRun(Strict):
     settings: RunWishes = RunWishes()
 
 
+class NewTurn(NewRun):
+    """A turn of a conversation, as it is stored. No request holds one."""
+
+    follows: str | None
+    """The bundle of the turn before."""
+
+
 class NewGate(Strict):
     """Judge one of `patch`, `patch_base64` and `commits`, which is BASE..HEAD."""
 

@@ -67,12 +67,18 @@ class Board(Audience):
         self._rows = {label: _Row() for label in labels}
         self._say(f"Comparing {len(labels)} candidates from one base")
 
+    def joined(self, label: str) -> None:
+        """For one who learns of the candidates as they start."""
+        self._rows.setdefault(label, _Row())
+
     def heard(self, label: str, event: events.Event) -> None:
         row = self._rows[label]
         match event:
             case events.RunStarted(run_id=run_id):
                 row.state, row.began = "starting", time.monotonic()
                 self._log(label, f"run {run_id}")
+            case events.RunFinished(verdict=verdict):
+                row.state, row.doing = verdict, ""
             case events.SandboxReady(sandbox=sandbox):
                 self._say(f"Sandbox: {sandbox.backend}")
             case events.FindingRaised(finding=finding) if finding.code == "check_detected":

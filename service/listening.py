@@ -1,7 +1,6 @@
 """A server's socket and token, and uvicorn on them."""
 
 import os
-import re
 import secrets
 import signal
 import socket
@@ -9,46 +8,29 @@ import ssl
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
 import uvicorn
 
 from verilane.contracts.errors import UsageError
+from verilane.service.tokens import Token, given_token, read_token, unusable
 from verilane.service.web import App, is_loopback
 
-_TOKEN = re.compile(r"[!-~]{16,1000}")
 _GRACE_SECONDS = 5
-
-
-@dataclass(frozen=True)
-class Token:
-    value: str = field(repr=False)
-    origin: str
-    """Where the operator finds it: a path or `$VARIABLE`."""
 
 
 def find_token(file: Path | None, variable: str, environ: Mapping[str, str], kept: Path) -> Token:
     """From the operator's file, or else the variable, or else `kept`, which is made at the first start."""
-    if file is None and variable in environ:
-        return _token(environ[variable], f"${variable}")
-    path = file or kept
+    if given := given_token(file, variable, environ):
+        return given
     try:
-        if file is None and not kept.exists():
+        if not kept.exists():
             _make_token(kept)
-        data = path.read_bytes()
     except OSError as error:
-        raise UsageError("bad_token", f"The token file {path} cannot be used: {error.strerror}.") from error
-    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return _token(data.decode("utf-16" if wide else "utf-8-sig", "replace"), str(path))
-
-
-def _token(text: str, origin: str) -> Token:
-    if not _TOKEN.fullmatch(text.strip()):
-        message = f"The token in {origin} must be one word of 16 to 1,000 printable ASCII characters."
-        raise UsageError("bad_token", message)
-    return Token(text.strip(), origin)
+        raise unusable(kept, error) from error
+    return read_token(kept)
 
 
 def _make_token(path: Path) -> None:

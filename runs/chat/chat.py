@@ -59,8 +59,10 @@ async def open_chat(
     model: str | None = None,
     resume: Path | None = None,
     ask: Ask | None = None,
+    inherit: bool = True,
 ) -> AsyncIterator["Chat"]:
     """`resume` is a bundle. Without `ask`, requests are decided as in a headless run.
+    Without `inherit`, the flags of the resumed run are dropped.
 
     A cancel scope serves once, so `caller.stop` is the first turn's. `Chat.cancel` stops any.
     """
@@ -83,7 +85,7 @@ async def open_chat(
         else:
             base = await anyio.to_thread.run_sync(site.store.snapshot)
             files = Files(site, seat, base, site.store.between(base, base.tree))
-        chat = Chat(site, seat, files, options, caller, rungs, past)
+        chat = Chat(site, seat, files, options, caller, rungs, past, inherit=inherit)
         try:
             yield chat
         finally:
@@ -104,6 +106,8 @@ class Chat:
         caller: Caller,
         rungs: Sequence[Rung],
         past: Past | None,
+        *,
+        inherit: bool = True,
     ) -> None:
         self._site, self._seat, self._files, self._options, self._caller = site, seat, files, options, caller
         self.rung = rungs[0]
@@ -126,6 +130,8 @@ class Chat:
         """For the next turn's verdict."""
         if past:
             self._take_up(past)
+        if not inherit:
+            self._own_settings = {}
         self._settings = self._settle([self.rung, *self._fallbacks])[0]
 
     @property

@@ -8,7 +8,7 @@ import anyio
 
 from verilane.contracts.config import Options
 from verilane.contracts.errors import UsageError
-from verilane.contracts.service import NewComparison, NewGate, NewRun, Order
+from verilane.contracts.service import NewComparison, NewGate, NewRun, NewTurn, Order
 from verilane.runs.compare.lineup import MAX_CANDIDATES
 from verilane.runs.plan import open_site, settle
 from verilane.service.http.offer import Offer, Repository
@@ -31,6 +31,8 @@ class Terms:
 def terms_for(order: Order, offer: Offer) -> Terms:
     """Asked again when its turn comes, since the server may have been started anew with less on offer."""
     repository, runtimes = offer.repository(order.repository), []
+    if isinstance(order, NewTurn) and offer.fleet:
+        raise Refusal(403, "setting_refused", "This server's runs go to a fleet, which cannot converse.")
     if isinstance(order, NewRun):
         runtimes = [offer.runtime(order.runtime)]
         if order.approvals and offer.fleet:

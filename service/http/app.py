@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from verilane.service.http import routes
+from verilane.service.http import conversation, routes
 from verilane.service.http.context import Service
 from verilane.service.http.errors import answer_failures
 from verilane.service.web import App, Guard, Refusal, Scope, only, same_token
@@ -24,6 +24,7 @@ def new_app() -> FastAPI:
     )
     app.include_router(routes.runs)
     app.include_router(routes.approvals)
+    app.include_router(conversation.router)
     answer_failures(app)
     return app
 

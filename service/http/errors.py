@@ -61,7 +61,7 @@ def as_refusal(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
     if isinstance(error, RequestValidationError):
-        return Refusal(422, "bad_request", " ".join(_worded(each) for each in error.errors()[:5]))
+        return Refusal(422, "bad_request", " ".join(worded(each) for each in error.errors()[:5]))
     cause = explained(error)
     theirs = isinstance(cause, UsageError) and cause.code not in _OUR_FAULT
     message = cause.message.replace('Pass --check "COMMAND"', "Send `settings.checks`")
@@ -79,7 +79,7 @@ def _unrouted(request: Request, error: HTTPException) -> Refusal:
     return Refusal(422, "bad_request", "The body is not JSON, or is nested too deeply.")
 
 
-def _worded(error: Mapping[str, Any]) -> str:
+def worded(error: Mapping[str, Any]) -> str:
     """Never with the value, which may be large or secret."""
     if error["type"] == "json_invalid":
         return f"The body is not JSON: {error['ctx']['error']}, at character {error['loc'][-1]}."

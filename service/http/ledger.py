@@ -9,13 +9,13 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from verilane.contracts.errors import UsageError
-from verilane.contracts.service import Order, QueueEntry
+from verilane.contracts.service import NewTurn, Order, QueueEntry
 from verilane.runs.bundle import new_record, replace_file
 from verilane.runs.history import load_record, read_part
 from verilane.runs.shelves import ENTRY_FILE, ids_on, served_dir
 
 _ORDER_FILE = "order.json"
-_ORDER = TypeAdapter[Order](Order)
+_ORDER = TypeAdapter[Order](NewTurn | Order)
 
 
 def server_folder(name: str) -> Path:

@@ -52,6 +52,9 @@ class Queue:
             raise Refusal(404, "unknown_run", f"This server has no run `{name[:100]}`.")
         return self._entries[name]
 
+    def order(self, name: str) -> Order:
+        return self._ledger.order(name)
+
     def newest_first(self) -> list[QueueEntry]:
         return [self._entries[name] for name in self._ledger.ids() if name in self._entries]
 

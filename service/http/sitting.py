@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import anyio
 
@@ -16,13 +16,14 @@ from verilane.contracts.errors import UsageError
 from verilane.contracts.events import AgentNotice, Event, RunStarted
 from verilane.contracts.fleet import Fleet
 from verilane.contracts.result import RunResult
-from verilane.contracts.service import NewComparison, NewGate, NewRun, Order, QueueEntry
+from verilane.contracts.service import NewComparison, NewGate, NewRun, NewTurn, Order, QueueEntry
 from verilane.runs.apart import Work, apart
 from verilane.runs.cancel import Cancel
 from verilane.runs.plan import Caller
 from verilane.service.http.admission import patch_of, terms_for
 from verilane.service.http.offer import Offer
 from verilane.service.http.outcomes import Outcome, folder_of
+from verilane.service.http.turns import Live, take_turn
 from verilane.service.web import Refusal
 
 
@@ -34,6 +35,7 @@ class Sitting:
         self.entry, self._save, self._stir = entry, save, stir
         self.cancel = Cancel()
         self.interrupted = False
+        self.live = Live()
 
     def interrupt(self) -> None:
         """The server is stopping. A run that its client has cancelled stays cancelled."""
@@ -82,6 +84,8 @@ class Sitting:
             except UsageError as error:
                 advice = "To start it over, resume it with `afresh=true`."
                 raise UsageError(error.code, f"{error.message} {advice}") from None
+        if isinstance(order, NewTurn):
+            return await take_turn(order, terms, offer, self.live, self._hear, common["approve"], self.cancel)
         return await aio.run(order.task, runtime=order.runtime, **common, **settings)
 
     def _job(self, order: NewRun | NewGate, fleet: Fleet, settings: Mapping[str, object]) -> Work[RunResult]:
@@ -128,6 +132,8 @@ class Sitting:
             self._began(event.run_id, current=event.run_id, job=None)
         elif isinstance(event, AgentNotice) and event.job:
             self._note(job=event.job)
+        if self.entry.kind == "run":
+            self.live.hear(cast("Event", event))
         self._stir()
 
     def _began(self, bundle: str, **changes: object) -> None:

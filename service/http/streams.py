@@ -21,7 +21,7 @@ _STALLED_SECONDS = 600
 
 
 @dataclass
-class _Log:
+class Log:
     bundle: str
     sent: int
     """The `seq` of the last event that the reader has, which is also its line."""
@@ -61,12 +61,12 @@ async def events(
     queue: Queue, name: str, after: list[int], *, sse: bool, keep_alive: float
 ) -> AsyncGenerator[bytes]:
     """If the server stops while the run has yet to end, this ends without `stream.end`."""
-    logs: list[_Log] = []
+    logs: list[Log] = []
     while True:
         # Taken before the logs are read, so that nothing can happen unnoticed in between.
         entry, news = queue.get(name), queue.news(name)
         for index, bundle in enumerate(entry.bundles[len(logs) :], len(logs)):
-            logs.append(_Log(bundle, after[index] if index < len(after) else 0))
+            logs.append(Log(bundle, after[index] if index < len(after) else 0))
         for log in logs:
             while lines := await anyio.to_thread.run_sync(log.read):
                 yield b"".join(_framed(line, log, logs, sse) for line in lines)
@@ -83,7 +83,7 @@ async def events(
             yield b": keep-alive\n\n" if sse else b'{"type":"stream.keepalive"}\n'
 
 
-def _framed(line: bytes, log: _Log, logs: list[_Log], sse: bool) -> bytes:
+def _framed(line: bytes, log: Log, logs: list[Log], sse: bool) -> bytes:
     """The stored line with two fields put in front, which spares each reader a parse."""
     log.sent += 1
     cursor = ".".join(str(each.sent) for each in logs).encode()
@@ -100,9 +100,9 @@ class Readers:
     def stream(
         self, chunks: AsyncGenerator[bytes], media_type: str, headers: Mapping[str, str] | None = None
     ) -> Response:
-        return _Stream(chunks, {"Content-Type": media_type, **(headers or {})}, self._enter)
+        return _Stream(chunks, {"Content-Type": media_type, **(headers or {})}, self.enter)
 
-    def _enter(self) -> Callable[[], None]:
+    def enter(self) -> Callable[[], None]:
         if self._open >= self._most:
             message = f"{self._most} streams are open, which is this server's limit. Try again shortly."
             raise Refusal(429, "too_many_readers", message, {"Retry-After": "5"})

@@ -32,9 +32,10 @@ class Repository:
             raise UsageError(self.pinned.code, f"{self.pinned.message} {advice}")
         return self.pinned
 
-    def vet(self, settings: Settings) -> None:
+    def vet(self, settings: Settings, *, agent: bool = True) -> None:
         """The caller can edit and commit `verilane.yaml`, and choose a base that has another."""
         names = [name for name in ProjectConfig.model_fields if name in Settings.model_fields]
+        names = [name for name in names if agent or name not in ("permit", "forbid")]
         if changed := [name for name in names if not _holds(name, self.settings, settings)]:
             raise UsageError(
                 "settings_changed",
@@ -83,7 +84,7 @@ class House:
         if not own:
             raise unknown_run()
         here = (each for each in own if each.directory == Path(request.source, request.directory))
-        next(here, own[0]).vet(request.settings)
+        next(here, own[0]).vet(request.settings, agent=request.task is not None)
 
     async def look_ahead(
         self, repository: Repository, base: Callable[[Store], Base] = Store.snapshot

@@ -85,7 +85,8 @@ async def test_a_delegated_task_gets_its_verdict_and_changes_no_file(repo, tmp_p
 
 
 async def test_gate_takes_a_patch_uncommitted_work_or_commits(repo):
-    async with serving(repo.root) as call:
+    flags = ["--permit", "execute:ls", "--forbid", "read:*.pem", "--memory-limit", "2G", "--timeout", "500"]
+    async with serving(repo.root, *flags) as call:
         failed = await call("gate", patch=repo.patch({"calc.py": WRONG}).decode())
         assert (failed["verdict"], failed["reason"]) == ("failed", "checks_failed")
         assert "add is wrong" in failed["untrusted"]["output"]
