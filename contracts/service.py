@@ -35,7 +35,6 @@ class GateWishes(Strict):
     """The settings that a request may carry. A limit may only be lowered."""
 
     checks: _Lines | None = None
-    allow: _Lines | None = None
     deny: _Lines | None = None
     timeout: _Amount | None = None
 

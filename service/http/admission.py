@@ -9,14 +9,16 @@ import anyio
 from verilane.contracts.config import Options
 from verilane.contracts.errors import UsageError
 from verilane.contracts.service import NewComparison, NewGate, NewRun, NewTurn, Order
+from verilane.policy.settings import load_project_config, load_user_config
 from verilane.runs.compare.lineup import MAX_CANDIDATES
-from verilane.runs.plan import open_site, settle
+from verilane.runs.plan import Site, open_site, settle
 from verilane.service.http.offer import Offer, Repository
 from verilane.service.web import Refusal
 from verilane.workspace import refs
 from verilane.workspace.intake import take_patch
 from verilane.workspace.ranges import fork_point
 from verilane.workspace.source import Source
+from verilane.workspace.store import Base
 
 _TRUNKS = ("HEAD", "@{upstream}", "refs/remotes/origin/HEAD")
 
@@ -26,6 +28,8 @@ class Terms:
     repository: Repository
     options: Options
     runtimes: list[str]
+    own_checks: bool = False
+    """Whether all of its checks are the request's."""
 
 
 def terms_for(order: Order, offer: Offer) -> Terms:
@@ -39,7 +43,8 @@ def terms_for(order: Order, offer: Offer) -> Terms:
             raise Refusal(403, "setting_refused", "Runs on a fleet cannot ask, so leave out `approvals`.")
     elif isinstance(order, NewComparison):
         runtimes = [offer.runtime(name) for name in order.runtimes]
-    return Terms(repository, offer.options_for(order.settings), runtimes)
+    own_checks = bool(order.settings.checks and not offer.options.checks)
+    return Terms(repository, offer.options_for(order.settings), runtimes, own_checks)
 
 
 async def admit(order: Order, offer: Offer, threads: anyio.CapacityLimiter) -> Order:
@@ -55,7 +60,7 @@ async def admit(order: Order, offer: Offer, threads: anyio.CapacityLimiter) -> O
             raise UsageError("bad_usage", message)
     else:
         order = order.model_copy(update={"runtime": terms.runtimes[0]})
-    await anyio.to_thread.run_sync(_settle, terms, limiter=threads)
+    await anyio.to_thread.run_sync(_check_checkout, terms, limiter=threads)
     return order
 
 
@@ -68,9 +73,16 @@ def patch_of(order: NewGate) -> bytes | None:
         raise UsageError("unreadable_patch", "`patch_base64` is not base64.") from None
 
 
-def _settle(terms: Terms) -> None:
+def _check_checkout(terms: Terms) -> None:
     with open_site(terms.repository.directory) as site:
-        settle(site, site.store.snapshot(), terms.options)
+        _settle(site, site.store.snapshot(), terms)
+
+
+def _settle(site: Site, base: Base, terms: Terms) -> None:
+    if terms.own_checks and (load_project_config(site.store, base).checks or load_user_config().checks):
+        message = "`checks` would replace those that are declared for this repository. Leave it out."
+        raise Refusal(403, "setting_refused", message)
+    settle(site, base, terms.options)
 
 
 def _pinned(order: NewGate, terms: Terms) -> NewGate:
@@ -83,11 +95,11 @@ def _pinned(order: NewGate, terms: Terms) -> NewGate:
         base = _vouched(site.source, ends[1] if ends else order.base or "HEAD")
         if ends:
             head = refs.resolve(site.source, ends[2] or "HEAD")
-            settle(site, site.store.at(fork_point(site.store, base, head)), terms.options)
+            _settle(site, site.store.at(fork_point(site.store, base, head)), terms)
             return order.model_copy(update={"commits": f"{base}..{head}"})
         start = site.store.at(base)
         take_patch(site.store, start, patch or b"")
-        settle(site, start, terms.options)
+        _settle(site, start, terms)
         return order.model_copy(update={"base": base})
 
 

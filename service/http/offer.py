@@ -71,8 +71,8 @@ class Offer:
         values: dict[str, Any] = self.options.model_dump(exclude_defaults=True)
         user = load_user_config()
         for name, wish in wishes.model_dump(exclude_none=True).items():
-            if name == "allow" and name in values:
-                raise Refusal(403, "setting_refused", "`allow` is set by this server's operator. Use `deny`.")
+            if name == "deny" and any(glob.startswith("!") for glob in wish):
+                raise Refusal(403, "setting_refused", "A request's `deny` cannot lift another's with `!`.")
             if isinstance(wish, list):
                 values[name] = [*values.get(name, ()), *wish]
                 continue

@@ -29,7 +29,7 @@ def test_a_job_outlives_restarts_and_runs_once(start, repo, fix, tmp_path):
         with start(*fleet.flags) as server:
             assert [server.status(run)["state"] for run in runs] == ["running"] * 2
             server.stop(signal.SIGKILL)
-        fleet.worker("-r", "native:scripted")
+        fleet.worker("--offer", "native:scripted")
         with start(*fleet.flags) as server:
             for run in runs:
                 events, status = list(server.follow(run)), server.status(run)

@@ -84,6 +84,7 @@ def test_a_bad_order_is_refused_before_it_is_queued(shared):
         ("gate", {"patch": fix, "settings": {"checks": [" "]}}, (400, "bad_usage")),
         ("gate", {"patch": fix, "repository": str(shared.repo.root)}, (404, "unknown_repository")),
         ("gate", {"patch": fix, "repository": "project/.."}, (404, "unknown_repository")),
+        ("gate", {"patch": fix, "settings": {"deny": ["!notes.txt"]}}, (403, "setting_refused")),
         ("run", {"task": " "}, (400, "empty_task")),
         ("run", {"task": "x", "runtime": "codex"}, (403, "runtime_refused")),
         ("run", {"task": "x", "runtime": f"{first},codex"}, (403, "runtime_refused")),
@@ -98,7 +99,7 @@ def test_a_bad_order_is_refused_before_it_is_queued(shared):
 
 
 def test_a_request_sets_only_what_is_listed(shared):
-    listed = {"checks", "allow", "deny", "forbid", "timeout", "repair"}
+    listed = {"checks", "deny", "forbid", "timeout", "repair"}
     listed |= {"max_seconds", "max_cost", "max_steps", "max_tokens"}
     for name in {*UserConfig.model_fields, "accept", "model"} - listed:
         answer = shared.post("run", task="x", settings={name: "none"})
@@ -127,8 +128,7 @@ def test_a_request_cannot_choose_a_base_with_settings_of_its_own(shared):
 
 
 def test_the_queue_is_bounded(start, fix):
-    with start("--jobs", 1, "--max-queue", 1, "--allow", "calc.py") as server:
-        assert refusal(server.post("gate", patch=fix, settings={"allow": ["*"]})) == (403, "setting_refused")
+    with start("--jobs", 1, "--max-queue", 1) as server:
         server.held()
         waiting = server.create("gate", key="k", patch=fix)
         assert (server.status(waiting)["state"], server.status(waiting)["bundles"]) == ("queued", [])

@@ -84,6 +84,10 @@ def test_what_is_found_at_a_start_is_checked_again(start, repo, fix, tmp_path):
         assert server.ended(waiting)["error"]["code"] == "runtime_refused"
         assert f"{damaged} is left out" in server.log.read_text()
         assert refusal(server.post("gate", patch=fix)) == (400, "no_checks")
+        easy = {"patch": fix, "settings": {"checks": ["true"]}}
+        server.ended(server.create("gate", **easy))
+        repo.commit({"verilane.yaml": f"checks: [{CHECK}]\n"})
+        assert refusal(server.post("gate", **easy)) == (403, "setting_refused")
 
 
 def test_two_servers_do_not_share_a_queue(shared, tmp_path):
