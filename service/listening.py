@@ -119,7 +119,7 @@ async def serve(
         ws="websockets-sansio",
         ws_max_size=max_message,
         ws_per_message_deflate=False,
-        timeout_graceful_shutdown=_GRACE_SECONDS,
+        timeout_graceful_shutdown=4 * _GRACE_SECONDS,
         ssl_certfile=listener.tls_cert,
         ssl_keyfile=listener.tls_key,
     )
@@ -131,6 +131,13 @@ async def serve(
                 server.force_exit = server.should_exit
                 server.should_exit = True
                 stopping()
+                tasks.start_soon(hang_up)
+
+        async def hang_up() -> None:
+            """On clients that do not read. uvicorn would cancel their responses, with a traceback each."""
+            await anyio.sleep(_GRACE_SECONDS)
+            for connection in list(server.server_state.connections):
+                connection.transport.abort()
 
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(watch)

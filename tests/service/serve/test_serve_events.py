@@ -97,13 +97,16 @@ def test_readers_are_bounded_and_one_that_never_reads_holds_up_nothing(start, tm
     with start("-r", wordy, "--max-readers", 2) as server, ExitStack() as stack:
         run, url = server.held(runtime=wordy), httpx.URL(server.url)
         path = f"/v1/runs/{run}/events"
-        for _ in range(2):
+
+        def deaf_reader():
             deaf = stack.enter_context(socket.socket())
             deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2048)
             deaf.connect((url.host, url.port))
             head = f"GET {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {server.token}\r\n\r\n"
             deaf.sendall(head.encode())
-            assert deaf.recv(12) == b"HTTP/1.1 200"
+            return deaf.recv(12) == b"HTTP/1.1 200"
+
+        assert deaf_reader() and deaf_reader()
         third = server.http.get(path)
         assert (refusal(third), third.headers["retry-after"]) == ((429, "too_many_readers"), "5")
         server.answer(run)
@@ -112,3 +115,5 @@ def test_readers_are_bounded_and_one_that_never_reads_holds_up_nothing(start, tm
         until(lambda: server.http.get(path).status_code == 200)
         assert bare(server.follow(run)) == logged(server.status(run))
         assert len(server.http.get(path).content) > 4_000_000
+        until(deaf_reader)
+        assert server.stop() == 0
