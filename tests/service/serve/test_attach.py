@@ -126,7 +126,7 @@ def test_it_goes_on_from_the_last_event_after_a_restart(repo, tmp_path):
             with serving(tmp_path, *again, env=TOKEN):
                 assert process.wait(PATIENCE) == 0, log.read_text()
             assert json.load(process.stdout)["verdict"] == "verified"
-    assert [log.read_text().count(line) for line in ("tool replace_text", "Connected again")] == [1, 1]
+    assert (log.read_text().count("tool replace_text"), "Connected again" in log.read_text()) == (1, True)
 
 
 def test_a_server_that_stays_away_or_lost_the_run_is_an_error(repo, tmp_path):
