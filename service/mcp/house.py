@@ -7,12 +7,13 @@ from pathlib import Path
 
 import anyio
 
-from verilane.contracts.config import Options, ProjectConfig, Settings
+from verilane.contracts.config import Options, Settings
 from verilane.contracts.errors import UsageError
 from verilane.contracts.request import Request
 from verilane.host.variables import AGENT_MARK
 from verilane.runs.plan import open_site, settle
 from verilane.runs.shelves import repository_around
+from verilane.service.leniency import laxer
 from verilane.workspace.copies import COPY_MARK
 from verilane.workspace.source import open_source
 from verilane.workspace.store import Base, Store
@@ -33,25 +34,14 @@ class Repository:
         return self.pinned
 
     def vet(self, settings: Settings, *, agent: bool = True) -> None:
-        """The caller can edit and commit `verilane.yaml`, and choose a base that has another."""
-        names = [name for name in ProjectConfig.model_fields if name in Settings.model_fields]
-        names = [name for name in names if agent or name not in ("permit", "forbid")]
-        if changed := [name for name in names if not _holds(name, self.settings, settings)]:
+        """The caller can edit the settings files, choose a base that has others, or name another's run."""
+        if changed := laxer(self.settings, settings, agent=agent):
             raise UsageError(
                 "settings_changed",
-                f"This base has other settings ({', '.join(changed)}) than HEAD had when the server started, "
-                "so there is no verdict. Undo the change to verilane.yaml, or use a base that has the same "
-                "settings. If the change is meant, the user must commit it and restart this server.",
+                f"This has other settings ({', '.join(changed)}) than the server had at its start, so there "
+                "is no verdict. Undo the change to verilane.yaml or config.yaml, or use a base that has the "
+                "same settings. If the change is meant, the user must commit it and restart this server.",
             )
-
-
-def _holds(name: str, pinned: Settings, found: Settings) -> bool:
-    ours, theirs = getattr(pinned, name), getattr(found, name)
-    if name in ("deny", "forbid"):
-        return set(ours) <= set(theirs)
-    if name in ("checks", "setup"):
-        return [(each.command, each.cwd) for each in ours] == [(each.command, each.cwd) for each in theirs]
-    return bool(ours == theirs)
 
 
 @dataclass(frozen=True)
@@ -87,11 +77,12 @@ class House:
         next(here, own[0]).vet(request.settings, agent=request.task is not None)
 
     async def look_ahead(
-        self, repository: Repository, base: Callable[[Store], Base] = Store.snapshot
+        self, repository: Repository, base: Callable[[Store], Base] = Store.snapshot, *, agent: bool = True
     ) -> None:
         """Refuse before a run exists, and so before a changed `setup` could start."""
         _ = repository.settings
-        repository.vet(await anyio.to_thread.run_sync(_settled, repository.directory, self.options, base))
+        found = await anyio.to_thread.run_sync(_settled, repository.directory, self.options, base)
+        repository.vet(found, agent=agent)
 
 
 def unknown_run() -> UsageError:

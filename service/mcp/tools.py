@@ -173,7 +173,7 @@ class Tools:
             )
 
         async def work(job: Job) -> RunResult:
-            await house.look_ahead(repository, base)
+            await house.look_ahead(repository, base, agent=False)
             how = self._keywords(job, repository, GateSettings)
             return await aio.gate(patch, commits=wish.commits, worktree=worktree, base=wish.base, **how)
 

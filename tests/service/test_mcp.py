@@ -15,6 +15,7 @@ from support.chats import command, scripted, write
 from support.command import BROKEN, CALC, CHECK, FIXED, VERILANE, WRONG, environment, gate, verilane
 from support.manual import examples
 from support.mcp_callers import serving
+from support.servers import configure
 from verilane.contracts.config import Options
 from verilane.contracts.errors import UsageError
 from verilane.runs.shelves import ids_on, runs_dir
@@ -196,6 +197,21 @@ async def test_the_declared_checks_cannot_be_swapped(make_repo, tmp_path):
         assert ({each["code"] for each in errors}, ids_on(runs_dir())) == ({"settings_changed"}, [])
         repo.commit({"verilane.yaml": f"# A remark, and a ban.\n{SETTINGS}deny: [notes.txt]\n"})
         assert (await call("gate", patch=wrong))["verdict"] == "failed"
+
+
+async def test_no_ban_is_lifted_and_the_users_own_file_is_pinned_too(repo):
+    repo.commit({"verilane.yaml": f"{SETTINGS}deny: [calc.py]\n"})
+    fix = repo.patch({"calc.py": FIXED}).decode()
+    other = gate(repo, {"calc.py": FIXED}, "--check-env", "SKIP=1").json["run_id"]
+    async with serving(repo.root) as call:
+        errors = [await call.refused("show", id=other)]
+        configure({"sandbox": "none", "services": ["localhost:5432"]})
+        errors.append(await call.refused("gate", patch=fix))
+        configure({})
+        repo.commit({"verilane.yaml": f"{SETTINGS}deny: [calc.py, '!calc.py']\n"})
+        errors.append(await call.refused("gate", patch=fix))
+    for error, names in zip(errors, ("(check_env)", "(sandbox, services)", "(deny)"), strict=True):
+        assert (error["code"], names in error["message"]) == ("settings_changed", True), error
 
 
 async def test_settings_that_change_after_the_look_ahead_give_no_verdict(repo):
