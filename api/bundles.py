@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from verilane.api.settings import Place
+from verilane.api.settings import Place, as_path
 from verilane.contracts.comparison import Candidate
 from verilane.contracts.errors import UsageError
 from verilane.contracts.events import Event
@@ -69,7 +69,7 @@ def open_bundle(run: RunName = "last", *, directory: Place = ".") -> Bundle:
 
     `last` is the newest run of the repository around `directory`. A comparison's id names its winner.
     """
-    return Bundle(folder_of(run, Path(directory).absolute()))
+    return Bundle(folder_of(run, as_path("directory", directory).absolute()))
 
 
 def folder_of(run: RunName, directory: Path, *, anywhere: bool = True) -> Path:

@@ -1,7 +1,8 @@
 """Settings as keywords. Each means what it does in `config.yaml`, and None leaves it to the files."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import TypedDict
 
 from pydantic import ValidationError
@@ -11,6 +12,8 @@ from verilane.contracts.errors import UsageError
 from verilane.contracts.sandbox import SandboxChoice
 
 Place = str | os.PathLike[str]
+
+_GRANTS = ("carry", "services", "check_env", "pass_env")
 
 
 class GateSettings(TypedDict, total=False):
@@ -61,11 +64,26 @@ def as_options(settings: Mapping[str, object], kind: type, **more: object) -> Op
         given["hidden_tests"] = os.path.join(os.getcwd(), os.path.expanduser(hidden))
     try:
         return Options.model_validate(
-            {name: value for name, value in (given | more).items() if value not in (None, [], ())}
+            {name: value for name, value in (given | more).items() if not _left_out(name, value)}
         )
     except ValidationError as invalid:
         name, problem = first_problem(invalid)
         raise UsageError("bad_usage", f"Bad `{name}`: {problem}.") from None
+
+
+def as_path(name: str, given: object) -> Path:
+    text = os.fspath(given) if isinstance(given, str | os.PathLike) else given
+    if not isinstance(text, str):
+        raise UsageError("bad_usage", f"Bad `{name}`: it takes a path, not {type(text).__name__}.")
+    if "\0" in text:
+        raise UsageError("bad_usage", f"Bad `{name}`: a path cannot hold a NUL.")
+    return Path(text)
+
+
+def _left_out(name: str, value: object) -> bool:
+    """An empty list withdraws what the files grant, but never switches off what they demand."""
+    empty = isinstance(value, Collection) and not isinstance(value, str) and not value
+    return value is None or (empty and name not in _GRANTS)
 
 
 def first_problem(invalid: ValidationError) -> tuple[str, str]:

@@ -29,10 +29,10 @@ _KEYWORDS = {f"--{name.replace('_', '-')}": name for name in _NAMES} | {
 _FLAG = r"`[^`]*`|(?<![^\s(])--?[A-Za-z][a-z-]*(?![^\s.,:;)])"
 
 
-class RewordedError(UsageError):
-    def __init__(self, original: UsageError, message: str) -> None:
-        super().__init__(original.code, message)
-        self.original = original
+def in_flags(error: UsageError) -> UsageError:
+    """As it was before `in_keywords`."""
+    original: UsageError = vars(error).get("_in_flags", error)
+    return original
 
 
 @contextmanager
@@ -46,7 +46,9 @@ def in_keywords() -> Iterator[None]:
         message = re.sub(_FLAG, lambda found: _keyword(found[0]), message)
         if message == error.message:
             raise
-        raise RewordedError(error, message) from None
+        reworded = UsageError(error.code, message)
+        vars(reworded)["_in_flags"] = error
+        raise reworded from None
 
 
 def _keyword(word: str) -> str:

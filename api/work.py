@@ -3,11 +3,10 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from types import NoneType
 from typing import TYPE_CHECKING, Any
 
-from verilane.api.settings import GateSettings, Place, RunSettings, as_options
+from verilane.api.settings import GateSettings, Place, RunSettings, as_options, as_path
 from verilane.contracts import limits
 from verilane.contracts.approvals import Answer
 from verilane.contracts.errors import UsageError
@@ -29,9 +28,9 @@ def caller(
 ) -> Caller:
     """The folder and the variables are read here, once, so that a later change to either is not felt."""
     variables = dict(os.environ if environ is None else _of_type("environ", environ, Mapping, "a mapping"))
-    if not all(isinstance(each, str) for pair in variables.items() for each in pair):
-        raise UsageError("bad_usage", "Bad `environ`: its names and values must be strings.")
-    folder = Path(_of_type("directory", directory, str | os.PathLike, "a path")).absolute()
+    if not all(isinstance(each, str) and "\0" not in each for pair in variables.items() for each in pair):
+        raise UsageError("bad_usage", "Bad `environ`: its names and values must be strings with no NUL.")
+    folder = as_path("directory", directory).absolute()
     return Caller(directory=folder, environ=variables, observe=on_event or (lambda event: None))
 
 
@@ -81,7 +80,9 @@ def gate(
 ) -> Work[RunResult]:
     from verilane.runs.gate import gate_patch, gate_range, gate_uncommitted
 
-    if [patch is not None, commits is not None, bool(worktree), bool(staged)].count(True) != 1:
+    _of_type("worktree", worktree, bool, "True or False")
+    _of_type("staged", staged, bool, "True or False")
+    if [patch is not None, commits is not None, worktree, staged].count(True) != 1:
         raise UsageError("bad_usage", "Name one thing to judge: `patch`, `commits`, `worktree` or `staged`.")
     if commits is not None and base is not None:
         raise UsageError("bad_usage", "`commits` names its own base. Leave out `base`.")
@@ -115,7 +116,7 @@ def compare(
         _texts("runtimes", runtimes),
         _of_type("samples", samples, int, "a whole number"),
         _of_type("jobs", jobs, int | None, "a whole number"),
-        first,
+        _of_type("first", first, bool, "True or False"),
     )
     if fleet is not None:
         _require_fleet(fleet)
@@ -163,7 +164,7 @@ def _venue(fleet: "Fleet | None") -> Venue | None:
 def _patch_bytes(patch: Patch) -> bytes:
     if isinstance(patch, os.PathLike):
         try:
-            with open(patch, "rb") as file:
+            with open(as_path("patch", patch), "rb") as file:
                 data = file.read(limits.INPUT_BYTES + 1)
         except OSError as error:
             message = f"Cannot read the patch {os.fspath(patch)}: {error.strerror}."

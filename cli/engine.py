@@ -12,7 +12,7 @@ import anyio
 from pydantic import BaseModel, ValidationError
 
 from verilane.api.settings import first_problem
-from verilane.api.wording import RewordedError
+from verilane.api.wording import in_flags
 from verilane.cli.progress import Progress
 from verilane.cli.screen import Screen
 from verilane.cli.summary import print_result
@@ -72,8 +72,8 @@ def attended(
     try:
         with display or screen.busy():
             yield {"directory": directory, "on_event": Progress(screen), "cancel": cancel, **settings}
-    except RewordedError as error:
-        raise error.original from None
+    except UsageError as error:
+        raise in_flags(error) from None
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -11,6 +11,10 @@ class VerilaneError(Exception):
         self.code = code
         self.message = message
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickle would call `__init__` with the message alone, and a pool of processes would hang on that."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
+
 
 class UsageError(VerilaneError):
     """Bad usage, configuration or input. Nothing ran."""

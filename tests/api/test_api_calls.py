@@ -12,6 +12,7 @@ from support.calls import ask_here, program
 from support.chats import DONE, FIX, command, of_type, scripted
 from support.command import CHECK, FIXED, WRONG
 from support.command import verilane as cli
+from support.model_calls import configure
 from support.real_cli import RealCli
 from verilane import aio
 from verilane.contracts.config import Options
@@ -55,6 +56,11 @@ def test_every_setting_is_a_keyword():
         ("gate", {"worktree": True, "environ": {"A": 1}}, "Bad `environ`"),
         ("gate", {"worktree": True, "cancel": threading.Event()}, "Bad `cancel`"),
         ("gate", {"worktree": True, "on_event": _async_callback}, "`verilane.aio`"),
+        ("gate", {"worktree": True, "environ": {"A": "\0"}}, "Bad `environ`"),
+        ("gate", {"worktree": True, "directory": "a\0"}, "Bad `directory`"),
+        ("gate", {"patch": Path("a\0")}, "Bad `patch`"),
+        ("gate", {"staged": "false"}, "Bad `staged`: it takes True or False, not str"),
+        ("compare", {"task": "x", "runtimes": ["a", "b"], "first": "no"}, "Bad `first`"),
         ("run", {"task": " "}, "The task is empty"),
         ("run", {"task": None}, "Bad `task`"),
         ("run", {"task": "x", "approve": True}, "Bad `approve`"),
@@ -67,8 +73,18 @@ def test_every_setting_is_a_keyword():
 def test_bad_input_is_refused_in_the_terms_of_the_api(call, arguments, message, here):
     with pytest.raises(verilane.UsageError) as refused:
         getattr(verilane, call)(**here | arguments)
-    assert message in refused.value.message
+    assert message in refused.value.message and refused.type is verilane.UsageError
     assert not list(Path(os.environ["XDG_STATE_HOME"]).glob("verilane/runs/*"))
+
+
+@slow
+def test_an_empty_list_withdraws_a_grant_and_lifts_no_limit(repo, here):
+    configure(check_env=["SECRET=for-trusted-work"], services=["127.0.0.1:9"], allow=["docs/"])
+    repo.write({"calc.py": FIXED})
+    checks = [CHECK, 'test -z "$SECRET"']
+    result = verilane.gate(worktree=True, checks=checks, check_env=[], services=(), allow=["calc.py"], **here)
+    assert result.verdict == "verified" and not verilane.open_bundle(result).request.settings.services
+    assert verilane.gate(worktree=True, checks=CHECK, services=[], allow=[], **here).verdict == "rejected"
 
 
 @slow

@@ -88,6 +88,18 @@ def test_the_command_judges_as_ever_when_its_parent_ignores_sigchld(repo):
     assert json.loads(done.stdout)["terminal_reason"] == "checks_failed"
 
 
+def test_a_pool_of_processes_gets_results_and_errors(repo):
+    repo.write({"calc.py": FIXED})
+    source = f"""import concurrent.futures, multiprocessing, verilane
+with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    for wrong in ({{"timeout": -1}}, {{"commits": "HEAD"}}):
+        error = pool.submit(verilane.gate, worktree="timeout" in wrong, **wrong).exception()
+        print(isinstance(error, verilane.UsageError), error.code, str(error) == error.message)
+    print(pool.submit(verilane.gate, worktree=True, checks={CHECK!r}).result().verdict)
+"""
+    assert program(source, cwd=repo.root) == "True bad_usage True\n" * 2 + "verified\n"
+
+
 def test_a_default_socket_timeout_changes_nothing(repo):
     repo.write({"calc.py": FIXED})
     source = f"""import os, socket, sys, verilane
