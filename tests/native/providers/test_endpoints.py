@@ -1,5 +1,6 @@
 """Names, aliases, URLs, keys and proxies."""
 
+import asyncio
 import shutil
 import ssl
 import subprocess
@@ -108,6 +109,14 @@ async def test_a_base_url_works_with_or_without_its_version(server, wire, variab
     async with calling(wire, {**server.environ, variable: server.url + ending}) as caller:
         assert (await caller.ask()).message.text == "Found."
     assert not caller.waits
+
+
+async def test_calls_that_miss_the_version_at_once_all_find_it(server):
+    server.replies += [Reply("Found.")] * 3
+    configure(providers={"mine": {"url": server.url, "key_env": "MINE"}})
+    async with calling("mine/m", {"MINE": KEY}) as caller:
+        turns = await asyncio.gather(*(caller.ask() for _ in range(3)))
+    assert [turn.message.text for turn in turns] == ["Found."] * 3 and not caller.waits
 
 
 async def test_a_row_of_the_user_s_own(server):
