@@ -41,6 +41,7 @@ class RefusalPart(Given):
 class PromptMessage(Given):
     role: Literal["system", "developer", "user"]
     content: str | Items[TextPart]
+    name: str | None = Field(default=None, description="The speaker. It goes before the text, as `NAME: `.")
 
 
 class GivenFunctionCall(Given):
@@ -59,6 +60,7 @@ class GivenToolCall(Given):
 class AssistantMessage(Given):
     role: Literal["assistant"]
     content: str | Items[Annotated[TextPart | RefusalPart, Field(discriminator="type")]] | None = None
+    name: str | None = Field(default=None, description="Not read, since a model would copy it.")
     refusal: str | None = None
     tool_calls: Items[GivenToolCall] | None = None
     reasoning_content: str | None = Field(default=None, description=_ECHO)

@@ -27,6 +27,8 @@ def translate(request: shapes.ChatRequest) -> Ask:
     instructions, messages = [], []
     for given in request.messages:
         text = _text(given)
+        if isinstance(given, shapes.PromptMessage) and given.name and text.strip():
+            text = f"{given.name}: {text}"  # Few wires have a field for it, and neighbours are merged.
         if isinstance(given, shapes.AssistantMessage):
             calls = [
                 ToolCall(id=call.id, name=call.function.name, arguments=call.function.arguments)

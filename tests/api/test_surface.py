@@ -38,9 +38,40 @@ def test_a_schema_may_widen_and_not_narrow(changes, problem):
     assert problem in problems if problem else not problems
 
 
-def _function(signature):
+@pytest.mark.parametrize(
+    ("changes", "problem"),
+    [
+        ({"id": (str, "")}, "optional: x Inner !needs id"),
+        ({"id": (str | None, ...)}, "widened: x Inner.id is null"),
+        ({"sizes": (list[int | str], [])}, "widened: x Inner.sizes[] is string"),
+        ({"more": (str | None, None)}, None),
+    ],
+)
+@pytest.mark.parametrize("place", ["schema", "route"])
+def test_an_output_may_not_widen_though_an_input_may(place, changes, problem):
+    def facts(output, **changes):
+        inner = create_model("Inner", **{"id": (str, ...), "sizes": (list[int], [])} | changes)
+        outer = create_model("Outer", inner=(inner, ...))
+        if place == "schema":
+            return set(surface.schema_facts("x", "x s", outer.model_json_schema(), output=output))
+        schema = outer.model_json_schema(ref_template="#/components/schemas/{model}")
+        definitions = schema.pop("$defs") | {"Outer": schema}
+        part = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Outer"}}}}
+        post = {"responses": {"200": part}} if output else {"requestBody": part, "responses": {}}
+        document = {"paths": {"/": {"post": post}}, "components": {"schemas": definitions}}
+        return set(surface.route_facts("x", document))
+
+    assert broken(facts(True), facts(True, **changes)) == ([problem] if problem else [])
+    assert broken(facts(False), facts(False, **changes)) == []
+
+
+def test_a_function_may_not_return_more():
+    assert broken(_function("", "int"), _function("", "int | None")) == ["widened: api f returns None"]
+
+
+def _function(signature, returns="None"):
     scope = {}
-    exec(f"def f({signature}) -> None: ...", scope)
+    exec(f"def f({signature}) -> {returns}: ...", scope)
     return set(surface.function_facts("api f", scope["f"]))
 
 

@@ -2,11 +2,13 @@
 
 A fact is a promise, which breaks when it goes, or a limit (`SUBJECT !needs x`, `SUBJECT !maximum 9`),
 which breaks a promise when it comes to a subject that was there before, or tightens.
+What Verilane writes (`SUBJECT is output`) must not widen either, since readers count on its shape.
 """
 
 import enum
 import inspect
 import json
+import re
 from itertools import product
 from pathlib import Path
 from types import UnionType
@@ -26,6 +28,9 @@ _UPPER = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties
 _LOWER = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 _WORDS = {bool: "nothing", str: "text", Path: "text", int: "integer", float: "number"}
 _SPECIAL = ("__iter__", "__next__", "__aiter__", "__anext__")
+_TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
+_INPUTS = ("Fleet", "suite", "plugin", "client-frame", "project-config", "user-config")
+"""Only users write these. Anything else that is exported, or has a schema, is output."""
 
 
 def recorded(path=SNAPSHOT):
@@ -45,7 +50,22 @@ def broken(before, now):
     """What would fail a user who relies on `before`."""
     gone = [f"removed: {fact}" for fact in before - now if " !" not in fact]
     limits = (fact for fact in now - before if " !" in fact and fact.partition(" !")[0] in before)
-    return sorted([*gone, *(f"narrowed: {fact}" for fact in limits if not _loosens(fact, before))])
+    narrowed = [f"narrowed: {fact}" for fact in limits if not _loosens(fact, before)]
+    return sorted([*gone, *narrowed, *_widened(before, now)])
+
+
+def _widened(before, now):
+    def is_output(subject):
+        return subject in before and f"{re.split(r'[.[]', subject)[0]} is output" in before
+
+    for fact in before - now:
+        if " !needs " in fact and is_output(fact.partition(" !")[0]):
+            yield f"optional: {fact}"
+    for fact in now - before:
+        subject, _, kind = fact.rpartition(" is ")
+        returns = fact.startswith("api ") and " returns " in fact and fact.partition(" returns ")[0] in before
+        if returns or (kind in _TYPES and is_output(subject)):
+            yield f"widened: {fact}"
 
 
 def _loosens(fact, before):
@@ -77,7 +97,8 @@ def _class_facts(subject, kind):
         yield from (f"{subject}.{member.name} = {member.value}" for member in kind)
     elif issubclass(kind, BaseModel):
         yield from (f"{subject}.{name}" for name in kind.model_fields)
-        yield from schema_facts("json", f"json {kind.__name__}", kind.model_json_schema())
+        name = kind.__name__
+        yield from schema_facts("json", f"json {name}", kind.model_json_schema(), output=name not in _INPUTS)
     elif issubclass(kind, Exception):
         yield from (f"{subject}.{name}" for name in vars(kind("code", "message")))
     for name, member in (pair for base in ours for pair in vars(base).items()):
@@ -189,10 +210,10 @@ def exit_facts():
 
 def json_facts():
     for name, schema in json_schemas().items():
-        yield from schema_facts("json", f"schema {name}", schema)
+        yield from schema_facts("json", f"schema {name}", schema, output=name not in _INPUTS)
 
 
-def schema_facts(space, subject, schema):
+def schema_facts(space, subject, schema, *, output=False):
     """Named definitions are filed under `space`, once however often they are used."""
     for name, definition in schema.get("$defs", {}).items():
         yield from _shape(space, f"{space} {name}", definition)
@@ -201,6 +222,19 @@ def schema_facts(space, subject, schema):
             yield f"{subject} is {schema['title']}"
         subject = own
     yield from _shape(space, subject, schema)
+    if output:
+        yield f"{subject} is output"
+        yield from (f"{space} {name} is output" for name in schema.get("$defs", {}))
+
+
+def _reached(schema, definitions):
+    """The names of the definitions that it uses, at any depth."""
+    found, waiting = set(), [schema]
+    while waiting:
+        fresh = set(re.findall(r'"\$ref": "#/components/schemas/([^"]+)"', json.dumps(waiting.pop()))) - found
+        found |= fresh
+        waiting += [definitions[name] for name in fresh]
+    return found
 
 
 def _shape(space, subject, schema):
@@ -247,11 +281,13 @@ def server_facts():
     yield from route_facts("gateway", document())
     for name, kind in tools._KINDS.items():  # What a client is shown depends on the user's runtimes.
         for part, model in (("takes", kind.takes), ("returns", shapes.Report)):
-            yield from schema_facts("mcp", f"mcp tool {name} {part}", model.model_json_schema())
+            schema = model.model_json_schema()
+            yield from schema_facts("mcp", f"mcp tool {name} {part}", schema, output=part == "returns")
 
 
 def route_facts(space, document):
-    for name, definition in document.get("components", {}).get("schemas", {}).items():
+    definitions = document.get("components", {}).get("schemas", {})
+    for name, definition in definitions.items():
         yield from _shape(space, f"{space} {name}", definition)
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
@@ -261,6 +297,7 @@ def route_facts(space, document):
                 yield from _shape(space, f"{subject} {name}", each.get("schema", {}))
                 if each.get("required"):
                     yield f"{subject} !needs {name}"
+            yield from (f"{space} {name} is output" for name in _reached(operation["responses"], definitions))
             body = operation.get("requestBody", {})
             if body.get("required"):
                 yield f"{subject} !needs body"

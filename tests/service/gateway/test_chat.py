@@ -49,6 +49,19 @@ def test_a_whole_answer(client, server, wire):
 
 
 @every_wire
+def test_speakers_keep_their_names(client, server, wire):
+    server.replies.append(Reply("Both."))
+    said = [("system", "host"), ("user", "Ann"), ("assistant", "planner"), ("user", "Bo"), ("user", "Cy")]
+    messages = [{"role": role, "name": name, "content": f"Text {n}"} for n, (role, name) in enumerate(said)]
+    client.chat.completions.create(model=wire, messages=messages)
+    sent = json.dumps(server.bodies[0])
+    assert all(
+        text in sent for text in ("host: Text 0", "Ann: Text 1", '"Text 2"', "Bo: Text 3", "Cy: Text 4")
+    )
+    assert "planner" not in sent
+
+
+@every_wire
 @pytest.mark.parametrize("plain", [False, True], ids=["provider streams", "provider does not"])
 def test_a_streamed_answer(client, server, wire, plain):
     server.replies.append(Reply(TEXT, thought="Hm.", plain=plain))

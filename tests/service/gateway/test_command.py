@@ -75,9 +75,14 @@ def test_the_native_lane_works_through_it(gateway, server, make_repo):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize(("name", "wire"), [("pi", "gemini"), ("opencode", "responses")])
-def test_a_real_cli_works_through_it(tmp_path, make_repo, name, wire):
-    write = ("bash", json.dumps({"command": "sed -i 's/a - b/a + b/' calc.py", "description": "Fix it"}))
+@pytest.mark.parametrize(
+    ("name", "wire", "shell"),
+    [("pi", "gemini", "bash"), ("opencode", "responses", "bash"), ("qwen", "anthropic", "run_shell_command")],
+)
+def test_a_real_cli_works_through_it(tmp_path, make_repo, name, wire, shell):
+    # Qwen takes `sed -i` for an edit, which it refuses in a file that it has not read.
+    command = "sed 's/a - b/a + b/' calc.py > fixed && mv fixed calc.py"
+    write = (shell, json.dumps({"command": command, "description": "Fix it"}))
     replies = [Reply("I will fix it.", [write], "Hm."), Reply("Done.")]
     args = ["run", "Fix add.", "-r", name, "--check", CHECK, "--json"]
     cli = RealCli(name, tmp_path / "cli")

@@ -40,7 +40,7 @@ def read(**fields):
         ({"messages": [{"role": "function"}]}, "`messages[0].role` can only be 'system', "),
         ({"messages": [{"role": "user"}]}, "`messages[0].content` is required"),
         ({"messages": [USER | {"content": 1}]}, "`messages[0].content` is not valid"),
-        ({"messages": [USER | {"name": "Ann"}]}, "`messages[0].name` is not a parameter"),
+        ({"messages": [USER | {"nick": "Ann"}]}, "`messages[0].nick` is not a parameter"),
         ({"messages": [USER | {"user": "Ann"}]}, "`messages[0].user` is not a parameter"),
         ({"messages": [USER | {"content": [IMAGE]}]}, "`messages[0].content[0].type` can only be 'text'"),
         (
