@@ -1,7 +1,5 @@
 """Hand tickets to Temporal, and wait for their receipts."""
 
-import os
-import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -17,7 +15,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from verilane.contracts.errors import UsageError, VerilaneError, first_error
 from verilane.contracts.events import AgentNotice
 from verilane.contracts.fleet import Fleet, Receipt, Ticket
-from verilane.fleet.connection import CALL, connect, passing, refusal, unreachable
+from verilane.fleet.connection import CALL, passing, refusal, shared_connection, unreachable
 from verilane.fleet.orders import find_receipt
 from verilane.fleet.store import SharedStore, StoreUnavailableError, open_store
 from verilane.fleet.watching import Queues, holder
@@ -36,7 +34,7 @@ _STOP_SECONDS = 15
 @asynccontextmanager
 async def open_fleet(fleet: Fleet) -> AsyncIterator["Link"]:
     store = await anyio.to_thread.run_sync(open_store, fleet.store)
-    yield Link(fleet, store, await connect(fleet, f"{socket.gethostname()}-{os.getpid()}"))
+    yield Link(fleet, store, await shared_connection(fleet))
 
 
 class Link:

@@ -2,6 +2,9 @@
 
 import os
 import re
+import socket
+import threading
+import time
 from collections.abc import Mapping
 from datetime import timedelta
 from functools import cache
@@ -27,6 +30,33 @@ _PASSING = {
     RPCStatusCode.ABORTED,
     RPCStatusCode.RESOURCE_EXHAUSTED,
 }
+_SHARED_SECONDS = 30
+_connecting = threading.Lock()
+_latest: tuple[object, float, Client | VerilaneError] | None = None
+
+
+async def shared_connection(fleet: Fleet) -> Client:
+    """Hundreds of calls may start at once, each on a loop of its own. They connect, or fail to, once."""
+    global _latest
+    key, asked = (os.getpid(), _settings(fleet, os.environ)), time.monotonic()
+    while not _connecting.acquire(blocking=False):
+        await anyio.sleep(0.2)
+    try:
+        if _latest and _latest[0] == key:
+            _, when, found = _latest
+            if isinstance(found, Client) and asked - when < _SHARED_SECONDS:
+                return found
+            if isinstance(found, VerilaneError) and when > asked:
+                raise type(found)(found.code, found.message)
+        try:
+            client = await connect(fleet, f"{os.getpid()}@{socket.gethostname()}")
+        except VerilaneError as error:
+            _latest = key, time.monotonic(), error
+            raise
+        _latest = key, time.monotonic(), client
+        return client
+    finally:
+        _connecting.release()
 
 
 async def connect(fleet: Fleet, identity: str, environ: Mapping[str, str] = os.environ) -> Client:

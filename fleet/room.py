@@ -8,7 +8,7 @@ a moment, in which a queue with a backlog answers. A job that arrives later and 
 import asyncio
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from temporalio.worker import (
     CustomSlotSupplier,
@@ -87,23 +87,45 @@ class Room:
 
 
 class Door(CustomSlotSupplier):
-    """One queue's way into the room."""
+    """One queue's way into the room.
+
+    The SDK asks for the next permit while a poll is still open. That one is held back until the poll has
+    ended and its job has a seat, or the same seat would be offered twice.
+    """
 
     def __init__(self, room: Room, runtimes: Collection[str]) -> None:
-        self._room, self._runtimes = room, runtimes
+        self._room, self._runtimes, self._loop = room, runtimes, asyncio.get_running_loop()
+        self._permit: SlotPermit | None = None
+        self._free = asyncio.Lock()
 
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
-        await self._room.turn(self._runtimes)
-        return SlotPermit()
+        await self._free.acquire()
+        try:
+            await self._room.turn(self._runtimes)
+        except BaseException:
+            self._free.release()
+            raise
+        self._permit = SlotPermit()
+        return self._permit
+
+    def passed(self) -> None:
+        """A job has come in, and takes its seat or goes back before the loop's next turn."""
+        self._loop.call_soon(self._spend, self._permit)
 
     def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
         return None
 
     def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
-        """Seats are counted by the activity, on the loop. The SDK calls these two from its own threads."""
+        pass
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
-        pass
+        with suppress(RuntimeError):  # It is called on the SDK's threads, perhaps after the loop has closed.
+            self._loop.call_soon_threadsafe(self._spend, ctx.permit)
+
+    def _spend(self, permit: SlotPermit | None) -> None:
+        if permit is not None and permit is self._permit:
+            self._permit = None
+            self._free.release()
 
 
 def _seats(runtimes: Collection[str]) -> Counter[str]:

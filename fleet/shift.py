@@ -14,7 +14,7 @@ from verilane.contracts.events import AttemptStarted, Event, PhaseStarted
 from verilane.contracts.fleet import Receipt, Ticket
 from verilane.display.failures import explained
 from verilane.fleet.room import Room
-from verilane.fleet.workflow import ACTIVITY, BUSY, FAULT, REFUSED
+from verilane.fleet.workflow import BUSY, FAULT, REFUSED
 from verilane.runs.apart import apart
 from verilane.runs.cancel import Cancel, on_cancel
 from verilane.runs.plan import Caller
@@ -63,7 +63,6 @@ class Shift:
         for job in self._jobs:
             job.leave.cancel()
 
-    @activity.defn(name=ACTIVITY)
     async def take(self, raw: dict[str, Any]) -> dict[str, Any]:
         job = _Job(Ticket.model_validate(raw))
         name = job.ticket.job_id

@@ -10,8 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
 import anyio
+from temporalio import activity
 from temporalio.client import Client
 from temporalio.worker import (
     FixedSizeSlotSupplier,
@@ -33,7 +35,7 @@ from verilane.fleet.outbox import deliver_kept
 from verilane.fleet.room import Door, Room
 from verilane.fleet.shift import Shift
 from verilane.fleet.store import SharedStore, open_store
-from verilane.fleet.workflow import WORKFLOW_QUEUE, JobWorkflow, queue_for
+from verilane.fleet.workflow import ACTIVITY, WORKFLOW_QUEUE, JobWorkflow, queue_for
 from verilane.host.backends import select_backend
 from verilane.host.claims import claimed_folder
 from verilane.host.places import state_dir
@@ -165,14 +167,20 @@ async def _send_kept(store: SharedStore) -> None:
 
 
 def _taker(client: Client, shift: Shift, room: Room, runtimes: Sequence[str]) -> Worker:
-    unused = FixedSizeSlotSupplier(1)
+    door, unused = Door(room, runtimes), FixedSizeSlotSupplier(1)
+
+    @activity.defn(name=ACTIVITY)
+    async def take(ticket: dict[str, Any]) -> dict[str, Any]:
+        door.passed()
+        return await shift.take(ticket)
+
     return Worker(
         client,
         task_queue=queue_for(runtimes),
-        activities=[shift.take],
+        activities=[take],
         build_id=__version__,
         tuner=WorkerTuner.create_composite(
-            activity_supplier=Door(room, runtimes),
+            activity_supplier=door,
             workflow_supplier=FixedSizeSlotSupplier(2),
             local_activity_supplier=unused,
             nexus_supplier=unused,

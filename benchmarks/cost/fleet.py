@@ -18,6 +18,7 @@ import anyio
 import verilane
 from benchmarks.cost.__main__ import machine
 from support.buckets import s3_server, s3_variables
+from support.command import environment
 from support.fleets import Cluster, cluster, mixed_patches
 from support.repos import Repo
 from verilane.fleet.connection import connect
@@ -117,6 +118,7 @@ def main() -> None:
     if options.gates < 4 or options.rounds < 1:
         parser.error("--gates is from 4, and --rounds from 1")
     print(f"{machine()}\n")
+    os.environ["PATH"] = environment()["PATH"]  # The workers' own, so that checks run the same Python.
     with tempfile.TemporaryDirectory() as temp, cluster(Path(temp, "fleet"), durable=True) as fleet:
         for kind in ("CONFIG", "STATE", "CACHE"):
             os.environ[f"XDG_{kind}_HOME"] = f"{temp}/{kind.lower()}"

@@ -2,14 +2,18 @@
 
 import os
 import re
+import resource
 import signal
+import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 import verilane
+from support.command import environment
 from support.fleets import cluster, history, mixed_patches, until
 from verilane.fleet.orders import find_receipt
 from verilane.fleet.store import open_store
@@ -39,12 +43,26 @@ def kill_while_it_works(worker, store):
     return os.kill(worker.pid, signal.SIGCONT)
 
 
-def test_every_gate_has_one_result_though_a_worker_is_killed(tmp_path, make_repo):
+@pytest.fixture
+def many_files():
+    """Each waiting call holds a few."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 8192)), hard))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+def test_every_gate_has_one_result_though_a_worker_is_killed(tmp_path, make_repo, many_files, monkeypatch):
+    monkeypatch.setenv("PATH", environment()["PATH"])  # The workers' own.
     files, settings, patches = mixed_patches(GATES)
-    repo = make_repo(files)
+    repo, sending = make_repo(files), threading.Semaphore(4)
 
     def gate(patch, fleet=None):
-        return verilane.gate(patch, directory=repo.root, fleet=fleet, **settings)
+        """All may wait at once, but only a few are being sent."""
+        with ExitStack() as sent:
+            sent.enter_context(sending)
+            how = {"directory": repo.root, "fleet": fleet, "on_event": lambda _: sent.close()}
+            return verilane.gate(patch, **how, **settings)
 
     with ThreadPoolExecutor(GATES) as pool, cluster(tmp_path) as fleet:
         store, results = open_store(fleet.fleet.store), Path(fleet.fleet.store, "results")

@@ -1,6 +1,7 @@
 """Reaching Temporal: addresses, TLS and keys."""
 
 import asyncio
+import os
 import shutil
 import ssl
 import subprocess
@@ -11,7 +12,7 @@ from support.fleets import cluster, free_port
 from support.needs import missing
 from verilane.contracts.errors import VerilaneError
 from verilane.contracts.fleet import Fleet
-from verilane.fleet.connection import _settings, connect
+from verilane.fleet.connection import _settings, connect, shared_connection
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 KEY = "dummy-temporal-key"
@@ -44,6 +45,16 @@ async def test_a_server_that_never_answers(env, monkeypatch):
         for writer in held:
             writer.close()
     assert "no answer in 0.2 seconds" in error.message
+
+
+@pytest.mark.real
+async def test_calls_that_start_together_connect_once(env, tmp_path, monkeypatch):
+    monkeypatch.setattr("os.environ", {**env, "PATH": os.environ["PATH"]})
+    with cluster(tmp_path) as fleet:
+        clients = await asyncio.gather(*(shared_connection(fleet.fleet) for _ in range(5)))
+        assert len(set(map(id, clients))) == 1
+        with pytest.raises(VerilaneError, match="no namespace"):
+            await shared_connection(fleet.fleet.model_copy(update={"namespace": "absent"}))
 
 
 @pytest.mark.parametrize("address", ["", "localhost", "localhost:0", f"https://me:{KEY}@localhost:7233"])

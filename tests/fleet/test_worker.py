@@ -169,6 +169,13 @@ def test_a_full_worker_holds_no_job_that_another_could_start(fleet, send, agent)
     assert job.id not in full.log
 
 
+def test_a_queue_is_not_polled_for_a_seat_that_is_taken(fleet, send):
+    fleet.worker("--jobs", 1)
+    jobs = [send() for _ in range(3)]
+    assert [job.result.verdict for job in jobs] == ["verified"] * 3
+    assert [count(fleet, job, "ACTIVITY_TASK_SCHEDULED") for job in jobs] == [1, 1, 1]
+
+
 def test_a_job_is_cancelled_with_no_worker_at_all(fleet, send):
     job = send(**NAPPING)
     job.hears("No worker is polling for gates")
