@@ -38,6 +38,7 @@ class GateSettings(TypedDict, total=False):
     process_limit: int | None
     output_limit: str | int | None
     disk_limit: str | int | None
+    guest: bool | None
 
 
 class RunSettings(GateSettings, total=False):
@@ -53,7 +54,6 @@ class RunSettings(GateSettings, total=False):
     max_tokens: int | None
     fallback_model: str | None
     reviewer: str | None
-    guest: bool | None
 
 
 def as_options(settings: Mapping[str, object], kind: type, **more: object) -> Options:

@@ -180,6 +180,8 @@ class QueueEntry(Record):
     """Of the Idempotency-Key."""
     order_sha256: str
     state: State = "queued"
+    personal: bool = False
+    """A --personal server has taken it or worked on it, so no other shows it."""
     bundles: list[str] = []
     current: str | None = None
     """The bundle or comparison that has, or will have, the verdict."""

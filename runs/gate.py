@@ -53,7 +53,7 @@ async def gate_range(
     with open_site(caller.directory) as site:
         head = site.store.at(tip)
         start = site.store.at(fork_point(site.store, target, head.commit))
-        options, notes = _catch_up(site, start, target, options)
+        options, notes = catch_up(site, start, target, options)
         candidate = _leading_to(site, start, head)
         return await _gate(
             site,
@@ -88,7 +88,7 @@ async def gate_uncommitted(
         else:
             present = store.snapshot()
         start = store.at(present.head if base == "HEAD" else fork_point(store, base, present.head))
-        options, notes = _catch_up(site, start, base, options)
+        options, notes = catch_up(site, start, base, options)
         return await _gate(
             site,
             start,
@@ -109,7 +109,7 @@ def _leading_to(site: Site, start: Base, end: Base) -> Candidate:
     return replace(candidate, findings=[*candidate.findings, *gaps])
 
 
-def _catch_up(site: Site, start: Base, target: str, options: Options) -> tuple[Options, list[Finding]]:
+def catch_up(site: Site, start: Base, target: str, options: Options) -> tuple[Options, list[Finding]]:
     """An author chooses the merge base, and must not escape a newer `deny` by choosing an old one."""
     store = site.store
     tip = store.at(target)

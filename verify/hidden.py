@@ -94,6 +94,14 @@ async def run_hidden(
     return states, findings
 
 
+def withheld(finding: Finding) -> Finding:
+    """For the patch's author, whose code can put whatever it has read into the name of a test."""
+    if not finding.code.startswith("hidden_tests"):
+        return finding
+    message = "Which hidden tests this is about is kept from the patch's author."
+    return finding.model_copy(update={"message": message, "path": None, "line": None})
+
+
 async def _run_on_base(
     job: Job, files: Mapping[str, tuple[str, bytes]], skipped: Mapping[int, Sequence[Case]]
 ) -> list[str]:

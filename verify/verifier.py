@@ -54,10 +54,10 @@ class _Verification:
             if tree != parts.patched:
                 await self._sealed_run(parts, tree)
         if self.job.settings.hidden_tests and self.trusted:
-            from verilane.verify.hidden import run_hidden
+            from verilane.verify.hidden import run_hidden, withheld
 
             states, findings = await run_hidden(self.job, parts, self.trusted)
-            self._report(findings)
+            self._report(map(withheld, findings) if self.job.settings.guest else findings)
             for check, state in states.items():
                 self.proof.mark(check, hidden=state)
         await self._weigh_evidence(parts)

@@ -3,17 +3,23 @@
 import base64
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 import anyio
 
-from verilane.contracts.config import Options
+from verilane.contracts.config import Options, Settings
 from verilane.contracts.errors import UsageError
+from verilane.contracts.request import Request
 from verilane.contracts.service import NewComparison, NewGate, NewRun, NewTurn, Order
-from verilane.policy.settings import load_project_config, load_user_config
+from verilane.policy.settings import load_project_config, load_user_config, without_withdrawn_permits
 from verilane.runs.compare.lineup import MAX_CANDIDATES
+from verilane.runs.gate import catch_up
+from verilane.runs.history import load_record
 from verilane.runs.plan import Site, open_site, settle
 from verilane.service.http.offer import Offer, Repository
+from verilane.service.leniency import laxer
 from verilane.service.web import Refusal
+from verilane.verify.detect import detect_checks
 from verilane.workspace import refs
 from verilane.workspace.intake import take_patch
 from verilane.workspace.ranges import fork_point
@@ -30,6 +36,8 @@ class Terms:
     runtimes: list[str]
     own_checks: bool = False
     """Whether all of its checks are the request's."""
+    own_timeout: bool = False
+    """Whether its timeout takes the place of the repository's."""
 
 
 def terms_for(order: Order, offer: Offer) -> Terms:
@@ -44,7 +52,8 @@ def terms_for(order: Order, offer: Offer) -> Terms:
     elif isinstance(order, NewComparison):
         runtimes = [offer.runtime(name) for name in order.runtimes]
     own_checks = bool(order.settings.checks and not offer.options.checks)
-    return Terms(repository, offer.options_for(order.settings), runtimes, own_checks)
+    own_timeout = bool(order.settings.timeout and not offer.options.timeout)
+    return Terms(repository, offer.options_for(order.settings), runtimes, own_checks, own_timeout)
 
 
 async def admit(order: Order, offer: Offer, threads: anyio.CapacityLimiter) -> Order:
@@ -60,7 +69,7 @@ async def admit(order: Order, offer: Offer, threads: anyio.CapacityLimiter) -> O
             raise UsageError("bad_usage", message)
     else:
         order = order.model_copy(update={"runtime": terms.runtimes[0]})
-    await anyio.to_thread.run_sync(_check_checkout, terms, limiter=threads)
+    await anyio.to_thread.run_sync(_of_checkout, terms, limiter=threads)
     return order
 
 
@@ -73,16 +82,31 @@ def patch_of(order: NewGate) -> bytes | None:
         raise UsageError("unreadable_patch", "`patch_base64` is not base64.") from None
 
 
-def _check_checkout(terms: Terms) -> None:
+def require_same_terms(bundle: Path, terms: Terms) -> None:
+    """An agent goes on with the settings that it began with, which the operator may since have tightened."""
+    stored = without_withdrawn_permits(load_record(bundle / "request.json", Request).settings)
+    if changed := laxer(_of_checkout(terms), stored, agent=True):
+        message = f"It began with other settings ({', '.join(changed)}) than a run gets here today."
+        raise UsageError("settings_changed", message)
+
+
+def _of_checkout(terms: Terms) -> Settings:
     with open_site(terms.repository.directory) as site:
-        _settle(site, site.store.snapshot(), terms)
+        return _settle(site, site.store.snapshot(), terms)
 
 
-def _settle(site: Site, base: Base, terms: Terms) -> None:
-    if terms.own_checks and (load_project_config(site.store, base).checks or load_user_config().checks):
-        message = "`checks` would replace those that are declared for this repository. Leave it out."
+def _settle(site: Site, base: Base, terms: Terms) -> Settings:
+    """A request's wishes become flags, which outrank the files."""
+    project = load_project_config(site.store, base)
+    if terms.own_checks and (
+        project.checks or load_user_config().checks or detect_checks(site.store, base, site.source.prefix)
+    ):
+        message = "`checks` would replace this repository's own. Leave it out, or give the server a --check."
         raise Refusal(403, "setting_refused", message)
-    settle(site, base, terms.options)
+    settings = settle(site, base, terms.options)[0]
+    if terms.own_timeout and project.timeout and settings.timeout > project.timeout:
+        raise Refusal(403, "setting_refused", f"`timeout` may be {project.timeout:,.10g} at most here.")
+    return settings
 
 
 def _pinned(order: NewGate, terms: Terms) -> NewGate:
@@ -92,24 +116,33 @@ def _pinned(order: NewGate, terms: Terms) -> NewGate:
     if patch is None and (not ends or order.base):
         raise UsageError("bad_usage", "`commits` is BASE..HEAD, such as main..fix, and goes without `base`.")
     with open_site(terms.repository.directory) as site:
-        base = _vouched(site.source, ends[1] if ends else order.base or "HEAD")
+        base, trunk = _vouched(site.source, ends[1] if ends else order.base or "HEAD")
         if ends:
             head = refs.resolve(site.source, ends[2] or "HEAD")
-            _settle(site, site.store.at(fork_point(site.store, base, head)), terms)
-            return order.model_copy(update={"commits": f"{base}..{head}"})
-        start = site.store.at(base)
-        take_patch(site.store, start, patch or b"")
-        _settle(site, start, terms)
-        return order.model_copy(update={"base": base})
+            start = site.store.at(fork_point(site.store, base, head))
+            options, pins = catch_up(site, start, base, terms.options)[0], {"commits": f"{base}..{head}"}
+        else:
+            start, options, pins = site.store.at(base), terms.options, {"base": base}
+            take_patch(site.store, start, patch or b"")
+        standard = _settle(site, site.store.at(trunk), terms)
+        if start.commit != trunk and (
+            changed := laxer(standard, settle(site, start, options)[0], agent=False)
+        ):
+            message = (
+                f"The base {start.commit[:12]} has other settings ({', '.join(changed)}) than its branch has "
+                f"today. Rebase the change on {trunk[:12]}, or merge that in."
+            )
+            raise Refusal(403, "base_refused", message)
+        return order.model_copy(update=pins)
 
 
-def _vouched(source: Source, ref: str) -> str:
-    """The base's `verilane.yaml` sets `setup` and `carry`, so it must not be any branch that was fetched."""
+def _vouched(source: Source, ref: str) -> tuple[str, str]:
+    """The commit, and the tip of the operator's branch that holds it. Anyone's branch can be fetched."""
     if ref == "HEAD":
-        return source.head()
+        return (head := source.head()), head
     commit = refs.resolve(source, ref)
     for trunk in _TRUNKS:
         if source.git.attempt("merge-base", "--is-ancestor", commit, trunk).exit_code == 0:
-            return commit
+            return commit, refs.resolve(source, trunk)
     message = f"The base {ref!r} is not in the history of the checkout's HEAD, its upstream or origin/HEAD."
     raise Refusal(403, "base_refused", message)

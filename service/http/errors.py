@@ -64,7 +64,7 @@ def as_refusal(error: Exception) -> Refusal:
         return Refusal(422, "bad_request", " ".join(worded(each) for each in error.errors()[:5]))
     cause = explained(error)
     theirs = isinstance(cause, UsageError) and cause.code not in _OUR_FAULT
-    message = cause.message.replace('Pass --check "COMMAND"', "Send `settings.checks`")
+    message = cause.message.replace('Pass --check "COMMAND"', "Start the server with --check")
     return Refusal(400 if theirs else 500, cause.code, message)
 
 

@@ -11,7 +11,7 @@ from verilane.contracts.config import Options, Settings
 from verilane.contracts.errors import UsageError
 from verilane.contracts.fleet import Fleet
 from verilane.contracts.request import NATIVE
-from verilane.contracts.service import GateWishes
+from verilane.contracts.service import GateWishes, QueueEntry
 from verilane.policy.settings import load_user_config
 from verilane.runs.guests import why_not_for_guests
 from verilane.runs.rungs import choose_rungs
@@ -58,6 +58,11 @@ class Offer:
             raise Refusal(404, "unknown_repository", message)
         return self.repositories[name]
 
+    def shows(self, entry: QueueEntry) -> bool:
+        """An earlier start may have offered other repositories, or put the operator's own things in a run."""
+        served = any(str(each.root) == entry.source for each in self.repositories.values())
+        return served and not (entry.personal and self.options.guest)
+
     def runtime(self, name: str | None) -> str:
         if not self.runtimes:
             raise Refusal(403, "runtime_refused", "This server offers no runtime, and only gates. See -r.")
@@ -68,6 +73,10 @@ class Offer:
 
     def options_for(self, wishes: GateWishes) -> Options:
         """The operator's flags, with what the request may add."""
+        if wishes.checks and self.options.guest:
+            # A check is trusted: it may name a virtualenv to show, and it runs on the base, which is cached.
+            message = "Only a --personal server takes `checks`. Here they are the operator's to choose."
+            raise Refusal(403, "setting_refused", message)
         values: dict[str, Any] = self.options.model_dump(exclude_defaults=True)
         user = load_user_config()
         for name, wish in wishes.model_dump(exclude_none=True).items():

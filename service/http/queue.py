@@ -87,6 +87,7 @@ class Queue:
                 queued_at=now,
                 key_sha256=mark,
                 order_sha256=digest,
+                personal=not self._offer.options.guest,
             )
             self._ledger.add(entry, order)
             self._remember(entry)
@@ -103,7 +104,8 @@ class Queue:
             raise Refusal(409, "run_finished", f"Run {name} has finished. There is nothing to cancel.")
         elif entry.state == "queued":
             self._store(entry.model_copy(update={"state": "cancelled"}))
-            self.waiting.remove(name)
+            if name in self.waiting:  # Not one that a stopping server has left to its fleet.
+                self.waiting.remove(name)
         return self._entries[name]
 
     def resume(self, name: str, *, afresh: bool) -> QueueEntry:
@@ -152,7 +154,8 @@ class Queue:
                 await self._arrivals.acquire()
 
     async def _carry_out(self, name: str) -> None:
-        entry = self._entries[name].model_copy(update={"state": "running"})
+        personal = not self._offer.options.guest
+        entry = self._entries[name].model_copy(update={"state": "running", "personal": personal})
         sitting = self.running[name] = Sitting(entry, self._keep, partial(self._stir, name))
         state: State = "aborted"
         problem = None
@@ -169,11 +172,19 @@ class Queue:
         self._log(f"{name} {state}{f': {problem.message}' if problem else ''}")
 
     def _recover(self) -> None:
+        withheld = 0
         for name in self._ledger.ids():
             try:
-                self._remember(self._ledger.entry(name))
+                if self._offer.shows(entry := self._ledger.entry(name)):
+                    self._remember(entry)
+                else:
+                    withheld += 1
             except (VerilaneError, OSError) as error:
                 self._log(f"Run {name} is left out ({problem_of(error).code}).")
+        if withheld:
+            self._log(
+                f"Runs that are kept and not served, being personal or of another repository: {withheld}."
+            )
         for entry in sorted(self._entries.values(), key=lambda each: each.queued_at):
             if entry.state == "running":
                 state = "finished" if has_finished(entry) else "interrupted" if entry.current else "queued"

@@ -20,7 +20,7 @@ from verilane.contracts.service import NewComparison, NewGate, NewRun, NewTurn, 
 from verilane.runs.apart import Work, apart
 from verilane.runs.cancel import Cancel
 from verilane.runs.plan import Caller
-from verilane.service.http.admission import patch_of, terms_for
+from verilane.service.http.admission import patch_of, require_same_terms, terms_for
 from verilane.service.http.offer import Offer
 from verilane.service.http.outcomes import Outcome, folder_of
 from verilane.service.http.turns import Live, take_turn
@@ -80,6 +80,7 @@ class Sitting:
         common["approve"] = ask if order.approvals else None
         if self.entry.current and (folder_of(self.entry) / "changes.patch").exists():
             try:
+                await anyio.to_thread.run_sync(require_same_terms, folder_of(self.entry), terms)
                 return await aio.resume(folder_of(self.entry), **common)
             except UsageError as error:
                 advice = "To start it over, resume it with `afresh=true`."

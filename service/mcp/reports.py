@@ -17,6 +17,7 @@ from verilane.runs.redaction import printable_patch
 from verilane.runs.shelves import ids_on, is_running, runs_dir
 from verilane.service.mcp.house import House, unknown_run
 from verilane.service.mcp.shapes import Check, Contender, Part, Remark, Report, Untrusted
+from verilane.verify.hidden import withheld
 
 PAGE = 16_000
 """In characters, as are the next."""
@@ -182,11 +183,7 @@ def _pages(text: str) -> int:
 
 def _findings(run: StoredRun) -> list[Finding]:
     """Worst first. The caller may be the patch's author, who must learn nothing of hidden tests."""
-    withheld = {"message": "The details are for the user alone.", "path": None, "line": None}
-    return [
-        each.model_copy(update=withheld) if each.code.startswith("hidden_tests") else each
-        for each in sorted(run.result.findings, key=lambda each: -list(Severity).index(each.severity))
-    ]
+    return sorted(map(withheld, run.result.findings), key=lambda each: -list(Severity).index(each.severity))
 
 
 def _text(run: StoredRun, part: Part) -> str:

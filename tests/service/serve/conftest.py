@@ -35,6 +35,12 @@ def fix(repo):
 
 
 @pytest.fixture
+def endless(repo):
+    """A patch whose check never ends."""
+    return repo.patch({"calc.py": f"import time\n\ntime.sleep(600)\n{FIXED}"}).decode()
+
+
+@pytest.fixture
 def start(repo, tmp_path):
     """Starts a server of the test's own, with the same first runtime."""
     runtime = script(tmp_path, "asks", FIX, ASK, DONE)

@@ -18,7 +18,7 @@ def job_of(run):
     return json.loads((state_dir() / "served/default/runs" / run / "entry.json").read_text())["job"]
 
 
-def test_a_job_outlives_restarts_and_runs_once(start, repo, fix, tmp_path):
+def test_a_job_outlives_restarts_and_runs_once(start, repo, fix, tmp_path, endless):
     with cluster(tmp_path / "fleet") as fleet:
         with start(*fleet.flags) as server:
             assert refusal(server.post("run", task="x", approvals=True)) == (403, "setting_refused")
@@ -40,7 +40,7 @@ def test_a_job_outlives_restarts_and_runs_once(start, repo, fix, tmp_path):
             for shelf in ("jobs", "results"):
                 assert sorted(os.listdir(Path(fleet.fleet.store, shelf))) == sorted(jobs)
 
-            slow = server.create("gate", patch=fix, settings={"checks": ["sleep 600"]})
+            slow = server.create("gate", patch=endless)
             first = until(lambda: job_of(slow))
             server.http.post(f"/v1/runs/{slow}/cancel")
             assert server.ended(slow)["state"] == "cancelled"

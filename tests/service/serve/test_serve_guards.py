@@ -81,7 +81,8 @@ def test_a_bad_order_is_refused_before_it_is_queued(shared):
         ("gate", {"patch_base64": "é"}, (400, "unreadable_patch")),
         ("gate", {"patch": fix, "base": "--help"}, (400, "unknown_ref")),
         ("gate", {"commits": "main..a\0b"}, (400, "unknown_ref")),
-        ("gate", {"patch": fix, "settings": {"checks": [" "]}}, (400, "bad_usage")),
+        ("gate", {"patch": fix, "settings": {"deny": [" "]}}, (400, "bad_usage")),
+        ("gate", {"patch": fix, "settings": {"checks": ["true"]}}, (403, "setting_refused")),
         ("gate", {"patch": fix, "repository": str(shared.repo.root)}, (404, "unknown_repository")),
         ("gate", {"patch": fix, "repository": "project/.."}, (404, "unknown_repository")),
         ("gate", {"patch": fix, "settings": {"deny": ["!notes.txt"]}}, (403, "setting_refused")),
@@ -106,10 +107,9 @@ def test_a_request_sets_only_what_is_listed(shared):
         message = f"`settings.{name}` cannot be set by a request."
         assert (answer.status_code, answer.json()["error"]["message"]) == (422, message)
 
-    wishes = {"checks": ["true"], "deny": ["*.md"], "timeout": 900}
+    wishes = {"deny": ["*.md"], "timeout": 900}
     status = shared.ended(shared.create("gate", patch=shared.fix, settings=wishes))
     used = json.loads(Path(status["result"]["run_dir"], "request.json").read_text())["settings"]
-    assert [step["command"] for step in used["checks"]] == [CHECK, "true"]
     assert (used["deny"], used["timeout"], used["sandbox"]) == (["notes.txt", "*.md"], 900, "auto")
 
 
@@ -125,6 +125,48 @@ def test_a_request_cannot_choose_a_base_with_settings_of_its_own(shared):
         shared.ended(shared.create("gate", patch=shared.fix, base="fetched"))
     finally:
         repo.git("branch", "--unset-upstream")
+
+
+def test_an_old_base_does_not_bring_back_laxer_settings(repo, fix, tmp_path):
+    def tighten(settings):
+        repo.commit({"verilane.yaml": settings})
+        return repo.git("rev-parse", "HEAD").strip()
+
+    lax, strict = tighten("checks: ['true']\n"), f"checks: [{CHECK}]\ntimeout: 600\n"
+    sound = tighten(strict)
+    repo.git("branch", "old", lax)
+    repo.git("checkout", "-qb", "fix")
+    repo.commit({"calc.py": FIXED})
+    repo.git("checkout", "-q", "main")
+    tighten(f"{strict}deny: [calc.py]\n")
+    with serving(tmp_path, "--repo", repo.root) as server:
+        for body, cause in [
+            ({"patch": fix, "base": lax}, "checks"),
+            ({"commits": "main..old"}, "checks"),
+            ({"patch": fix, "base": sound}, "(deny)"),
+            ({"commits": f"{sound}..fix"}, "(deny)"),
+        ]:
+            answer = server.post("gate", **body)
+            assert (refusal(answer), cause in answer.text) == ((403, "base_refused"), True), body
+        behind = server.ended(server.create("gate", commits="main..fix"))
+        assert behind["result"]["terminal_reason"] == "path_denied"
+        tighten(f"# A remark.\n{strict}")
+        assert server.ended(server.create("gate", patch=fix, base=sound))["verdict"] == "verified"
+        for body in ({"patch": fix}, {"commits": "main..fix"}):
+            assert refusal(server.post("gate", **body, settings={"timeout": 601})) == (403, "setting_refused")
+
+
+def test_a_personal_servers_client_adds_checks_and_replaces_none(start, repo, fix, tmp_path):
+    easy = {"patch": fix, "settings": {"checks": ["true"]}}
+    with start("--personal") as server:
+        checks = server.ended(server.create("gate", **easy))["result"]["checks"]
+        assert [each["command"] for each in checks] == [CHECK, "true"]
+    with serving(tmp_path, "--repo", repo.root, "--personal") as server:
+        server.ended(server.create("gate", **easy))
+        for files in ({"Makefile": f"test:\n\t{CHECK}\n"}, {"verilane.yaml": f"checks: [{CHECK}]\n"}):
+            repo.commit(files)
+            for base in ("HEAD", "HEAD~1"):
+                assert refusal(server.post("gate", **easy, base=base)) == (403, "setting_refused")
 
 
 def test_the_queue_is_bounded(start, fix):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support.command import CHECK, verilane
+from support.command import CALC, CHECK, verilane
 from support.fake_cli import install_fake_codex
 from support.served import refusal, serving, until
 from verilane.host.places import state_dir
@@ -17,11 +17,11 @@ both_ways = pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids
 
 
 @both_ways
-def test_every_run_is_finished_queued_or_resumable(start, fix, how):
+def test_every_run_is_finished_queued_or_resumable(start, fix, endless, how):
     with start() as server:
         done = server.ended(server.create("gate", key="first", patch=fix))
         agent = server.held()
-        gate = server.create("gate", patch=fix, settings={"checks": ["sleep 600"]})
+        gate = server.create("gate", patch=endless)
         server.reach(gate, "command.started")
         waiting = [server.create("gate", patch=fix) for _ in range(2)]
         cursor = server.reach(agent, "approval.requested")["cursor"]
@@ -84,10 +84,35 @@ def test_what_is_found_at_a_start_is_checked_again(start, repo, fix, tmp_path):
         assert server.ended(waiting)["error"]["code"] == "runtime_refused"
         assert f"{damaged} is left out" in server.log.read_text()
         assert refusal(server.post("gate", patch=fix)) == (400, "no_checks")
-        easy = {"patch": fix, "settings": {"checks": ["true"]}}
-        server.ended(server.create("gate", **easy))
-        repo.commit({"verilane.yaml": f"checks: [{CHECK}]\n"})
-        assert refusal(server.post("gate", **easy)) == (403, "setting_refused")
+
+
+def test_a_run_goes_on_only_under_the_settings_of_today(start):
+    with start("--check-env", "SKIP=1") as server:
+        run = server.held()
+    with start("--deny", "calc.py") as server:
+        server.http.post(f"/v1/runs/{run}/resume")
+        error = server.ended(run)["error"]
+    assert error["code"] == "settings_changed"
+    assert "(deny, check_env)" in error["message"] and "afresh=true" in error["message"]
+
+
+def test_a_personal_run_or_a_withdrawn_repositorys_is_kept_and_not_served(start, make_repo, fix):
+    other = ["--repo", make_repo(CALC, "other").root]
+    with start(*other) as server:
+        shown, withdrawn = (
+            server.create("gate", repository=name, patch=fix) for name in ("project", "other")
+        )
+        server.ended(shown), server.ended(withdrawn)
+    with start("--personal", *other) as server:
+        assert server.status(withdrawn)["verdict"] == "verified"
+        personal = server.held()
+    with start() as server:
+        assert [each["id"] for each in server.http.get("/v1/runs").json()["runs"]] == [shown]
+        for run in (withdrawn, personal):
+            answers = [server.http.get(f"/v1/runs/{run}{part}") for part in ("", "/events", "/artifacts")]
+            answers.append(server.http.post(f"/v1/runs/{run}/resume"))
+            assert set(map(refusal, answers)) == {(404, "unknown_run")}
+        assert "another repository: 2." in server.log.read_text()
 
 
 def test_two_servers_do_not_share_a_queue(shared, tmp_path):

@@ -156,10 +156,10 @@ def test_the_operators_secrets_stay_out_of_what_is_served(start, repo, tmp_path)
     write(tmp_path / "hidden", {"more.py": "print('hidden-' + 'words')\n"})
     key = "ghp_" + "a1B2c3D4e5F6" * 3
     flags = ["--hidden-tests", tmp_path / "hidden", "--check-env", "DB_PASSWORD=correct-horse-battery"]
+    flags += ["--check", "echo $DB_PASSWORD; test ! -e more.py || python3 more.py"]
     with start(*flags) as server:
-        printing = {"checks": ["echo $DB_PASSWORD; test ! -e more.py || python3 more.py"]}
         runs = [
-            server.create("gate", patch=repo.patch({"calc.py": FIXED}).decode(), settings=printing),
+            server.create("gate", patch=repo.patch({"calc.py": FIXED}).decode()),
             server.create("gate", patch=repo.patch({"calc.py": f"{FIXED}TOKEN = '{key}'\n"}).decode()),
         ]
         stored = served = b""
@@ -170,6 +170,18 @@ def test_the_operators_secrets_stay_out_of_what_is_served(start, repo, tmp_path)
                 served += server.http.get(f"{base}/{each['name']}").raise_for_status().content
     for secret in (b"hidden-words", b"correct-horse-battery", key.encode()):
         assert (secret in stored, secret in served) == (True, False), secret
+
+
+def test_a_client_does_not_learn_the_names_of_hidden_tests(repo, fix, tmp_path):
+    repo.commit({"test_calc.py": "def test_it():\n    import check\n"})
+    write(tmp_path / "hidden", {"test_more.py": "def test_zebra():\n    assert False\n"})
+    flags = ["--repo", repo.root, "--check", "pytest -q", "--hidden-tests", tmp_path / "hidden"]
+    with serving(tmp_path, *flags) as server:
+        run = server.create("gate", patch=fix)
+        events, result = list(server.follow(run)), server.status(run)["result"]
+    assert result["terminal_reason"] == "hidden_tests_failed"
+    assert "zebra" not in json.dumps([events, result])
+    assert any("zebra" in log.read_text() for log in Path(result["run_dir"], "logs").iterdir())
 
 
 def test_the_manual(repo, fix, tmp_path):
