@@ -24,6 +24,7 @@ import anyio
 import anyio.lowlevel
 
 import verilane
+from verilane.contracts.errors import VerilaneError
 from verilane.contracts.resources import Overrun
 from verilane.host._output import BoundedOutput
 from verilane.host.children import Child, socket_pair
@@ -66,6 +67,17 @@ class Completed:
     truncated: bool
     seconds: float
     overrun: Overrun | None = None
+    signalled: bool = False
+    """A signal to its supervisor ended it, so its exit code is not its own."""
+
+    def require_own_end(self, what: str) -> None:
+        """Or a run that was cut short would pass for a failing base, or for a canary that was caught."""
+        if self.signalled:
+            raise VerilaneError(
+                "command_signalled",
+                f"{what} was ended by a signal to Verilane's helper processes, so its result says nothing "
+                "of the code. Run it again.",
+            )
 
 
 class Process:
@@ -80,7 +92,7 @@ class Process:
         limits: Limits | None = None,
     ) -> None:
         request = _request(command, limits)
-        self._exceeded, self._limits = "", limits
+        self._exceeded, self._signalled, self._limits = "", False, limits
         self._most_output = limits.output if limits else math.inf
         self._control, theirs = socket_pair()
         with theirs:
@@ -201,8 +213,10 @@ class Process:
                             self._add_stderr(chunk)
                         else:
                             child += chunk
-            child, self._exceeded = child[:8], child[8:].decode()
-            if self._supervisor.wait() < 0 and child:  # Someone killed the supervisor. Do what we can.
+            child, cause = child[:8], child[8:].decode()
+            killed = self._supervisor.wait() < 0
+            self._signalled, self._exceeded = killed or cause == "signal", cause.removeprefix("signal")
+            if killed and child:  # Do what we can.
                 with suppress(OSError):
                     os.killpg(int.from_bytes(child), signal.SIGKILL)
             if errors:
@@ -302,6 +316,7 @@ async def run(
     return Completed(
         exit_code=None if overrun else exit_code,
         overrun=overrun,
+        signalled=process._signalled,
         timed_out=timed_out if exit_code is None and not overrun else None,
         stdout=bytes(output),
         stderr=process.stderr,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from signal import SIGHUP, SIGINT, SIGKILL, SIGTERM
 
 from pydantic import TypeAdapter
 
@@ -57,6 +58,8 @@ class Baseline:
 
 
 _STORED = TypeAdapter(Baseline)
+_CUT_SHORT = (None, *(128 + number for number in (SIGHUP, SIGINT, SIGKILL, SIGTERM)))
+"""By a limit, or perhaps by a person or for want of memory. Later runs must not take that for the base."""
 
 
 _OnLast = Callable[[Path], None] | None
@@ -83,7 +86,7 @@ async def _take(job: Job, lenient: bool, on_last: _OnLast) -> Baseline:
             with suppress(ValueError):
                 return replace(_STORED.validate_python(stored), cached=True)
         baseline = await _observe(job, lenient, on_last)
-        settled = all(each.exit_code is not None and not each.unstartable for each in baseline.checks)
+        settled = all(each.exit_code not in _CUT_SHORT and not each.unstartable for each in baseline.checks)
         if settled and not baseline.failure:
             slot.store(_STORED.dump_python(baseline))
         return baseline

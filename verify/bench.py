@@ -165,7 +165,7 @@ class Bench:
         for path, content in files.items():
             # With -p, neither the user's PATH nor the project's environment has a say.
             command = self.sandbox.command(["/bin/sh", "-c", 'command -p cat > "./$1"', "sh", path])
-            await process.run(command, stdin=content, timeout=60)
+            (await process.run(command, stdin=content, timeout=60)).require_own_end(f"Writing {path}")
 
     def _announce(self, execution: Execution, report: Report) -> None:
         facts = execution.model_dump(exclude={"cwd", "log", "tail", "attempt"})
@@ -188,6 +188,7 @@ class Bench:
         )
         limits = self.sandbox.limits(job.settings)
         done = await process.run(command, timeout=job.settings.timeout, merge_stderr=True, limits=limits)
+        done.require_own_end(f"`{step.command}`")
         output = job.secrets.redact((done.stdout + done.stderr).decode("utf-8", "replace"))
         log = job.log_dir / f"{len(job.executions) + 1:02}-{stage}-{kind}.log"
         log.write_text(output, encoding="utf-8")

@@ -64,6 +64,7 @@ async def secure_provenance(
     if inspection := await to_thread.run_sync(audit.inspection):
         command, request = inspection
         done = await run(command, stdin=request, timeout=_INSPECTION_SECONDS, limit=50_000_000)
+        done.require_own_end("The search for installed copies of the project")
         try:
             report = Report(**json.loads(done.stdout))
         except (ValueError, TypeError):

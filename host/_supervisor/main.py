@@ -1,8 +1,8 @@
 """Start one command, and leave only when it and all that it started are dead.
 
 The control socket brings the request, and takes back the command's process id, and then the name of a
-limit if one stopped it. When the socket ends, because Verilane closed it or died, the command is killed.
-The exit code is the command's.
+limit if one stopped it, or `signal` if a signal to this process did. When the socket ends, because Verilane
+closed it or died, the command is killed. The exit code is the command's.
 """
 
 from __future__ import annotations
@@ -46,6 +46,7 @@ def _supervise(control: int, request: dict[str, Any]) -> int:
     if sys.platform == "linux":
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     wake, wake_writer = os.pipe()
+    os.set_blocking(wake, False)
     os.set_blocking(wake_writer, False)
     signal.set_wakeup_fd(wake_writer, warn_on_full_buffer=False)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -110,7 +111,12 @@ def _wait(child: int, control: int, wake: int, watch: Watch | None) -> int:
     poller.register(wake, select.POLLIN)
     stop = False
     while True:
+        signalled = _signalled(wake)
         pid, status = os.waitpid(-1, os.WNOHANG)
+        # One that is sent to a whole service or container may have ended the command first.
+        if signalled or (pid == child and _signalled(wake)):
+            os.write(control, b"signal")
+            return _KILLED
         if pid == child:
             code = os.waitstatus_to_exitcode(status)
             return code if code >= 0 else 128 - code
@@ -121,7 +127,14 @@ def _wait(child: int, control: int, wake: int, watch: Watch | None) -> int:
             return _KILLED
         if pid == 0:
             ready = poller.poll(1000 * watch.seconds_left if watch else None)
-            stop = any(fd == control or set(os.read(wake, 512)) != {signal.SIGCHLD} for fd, _ in ready)
+            stop = any(fd == control for fd, _ in ready)
+
+
+def _signalled(wake: int) -> bool:
+    try:
+        return bool(set(os.read(wake, 65536)) - {signal.SIGCHLD})
+    except BlockingIOError:
+        return False
 
 
 def _kill(target: int) -> bool:
