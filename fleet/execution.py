@@ -169,7 +169,7 @@ async def _conduct(
     def guard(job: Job) -> Job:
         """The store holds every job's hidden tests, and evals' solutions."""
         shared = [Path(store.url)] if store.url.startswith("/") else []
-        project = replace(job.project, hide=[*job.project.hide, folder, *shared])
+        project = replace(job.project, hide=[*job.project.hide, folder, *shared], foreign=True)
         return replace(job, project=project, absent_environments=order.environments)
 
     if order.part:

@@ -32,6 +32,8 @@ class Project:
     """Its ignored environment folders, relative to `source`."""
     hide: Sequence[Path] = ()
     """Its git directories and other worktrees."""
+    foreign: bool = False
+    """Its commands were chosen on another machine, whatever origin they claim."""
 
 
 @dataclass(frozen=True)
@@ -246,13 +248,14 @@ class Sandbox:
         return env
 
     def _mentions_to_follow(self) -> list[Mention]:
-        """A repository's own file cannot open a folder that the user's PATH does not lead to."""
+        """A repository's own file, or a job, cannot open a folder that the user's PATH does not lead to."""
         on_path = {os.path.realpath(each) for each in self.environ.get("PATH", "").split(os.pathsep) if each}
+        trusted = () if self.project.foreign else ("flag", "user")
         return [
             each
             for step in self._steps
             for each in mentions(step.command, self._user.path)
-            if step.origin in ("flag", "user") or os.path.realpath(each.program.parent) in on_path
+            if step.origin in trusted or os.path.realpath(each.program.parent) in on_path
         ]
 
     def _search_path(self, cwd: str, environments: Sequence[Environment]) -> str:

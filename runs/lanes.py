@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 import anyio
 
+from verilane.audit.leaks import audit_leaks
 from verilane.contracts.agent import Outcome
 from verilane.contracts.approvals import Approver
 from verilane.contracts.config import Step
@@ -32,7 +34,8 @@ from verilane.runs.seat import Seat, denying_on_failure
 from verilane.verify.bench import Bench, new_bench
 from verilane.verify.job import Job
 from verilane.workspace.capture import capture
-from verilane.workspace.store import Candidate, changed_paths
+from verilane.workspace.objects import GITLINK
+from verilane.workspace.store import Candidate, changed_paths, note
 
 
 class Lane(ABC):
@@ -151,10 +154,24 @@ class Lane(ABC):
             job.store, job.base, bench.sandbox.tree, exclude=[*job.project.environments, *bench.carried]
         )
 
+    def _fit_to_travel(self, candidate: Candidate) -> Candidate:
+        """On a worker, a patch that the audit would reject for a secret may hold the worker's own."""
+        if not self.run.request.job_id:
+            return candidate
+        sides = (
+            side for c in candidate.changes for side in ((c.old_mode, c.old_blob), (c.new_mode, c.new_blob))
+        )
+        blobs = self.job.store.blobs([blob for mode, blob in sides if blob and mode != GITLINK])
+        found = audit_leaks(candidate.changes, blobs, self.run.secrets)
+        if not (leaks := [each for each in found if each.severity is Severity.REJECT]):
+            return candidate
+        why = note("patch_withheld", "The patch holds a secret, so it was dropped on the worker.")
+        return replace(self.run.untouched, findings=[*candidate.findings, *leaks, why])
+
     def _keep_work(self) -> None:
         """If the patch cannot be stored, the copy stays, since it was paid for."""
         try:
-            self.run.take(self._capture())
+            self.run.take(self._fit_to_travel(self._capture()))
         except (OSError, VerilaneError) as error:
             self.run.site.keep = True
             if self._seat and self._copy.copy.overlay:
