@@ -80,7 +80,7 @@ class HouseRules:
             if "=" in entry or not {entry, entry.rpartition(":")[2]} & set(self.pass_env):
                 yield f"--pass-env {entry.partition('=')[0]}"
         if asked.setup and not self.setup:
-            yield "--setup, which gets the network"
+            yield "--setup, which gets the network and needs its --allow-setup"
         if asked.keep_workspace:
             yield "--keep-workspace"
         yield from self._beyond_limits(asked)

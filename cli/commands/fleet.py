@@ -60,7 +60,7 @@ class HouseFlags:
         if any("=" in entry for entry in self.check_env or ()):
             raise UsageError("bad_variable", "A worker's --check-env takes a name. Export the variable.")
         for url in self.repo_url or ():
-            protocol_of(url)
+            protocol_of(f"{url}any" if url.endswith("/") else url)
         limits = flag_options(**{name: getattr(self, name) for name in LIMITS})
         rules = HouseRules(
             sandbox=self.sandbox.value if self.sandbox else "auto",

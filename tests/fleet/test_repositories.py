@@ -11,6 +11,7 @@ from support.command import CALC, CHECK, FIXED, environment
 from support.git_server import git_server
 from support.judging import codes
 from support.repos import Repo
+from verilane.cli.commands.fleet import HouseFlags
 from verilane.contracts.errors import UsageError, VerilaneError
 from verilane.fleet import repositories
 from verilane.fleet.orders import load_order
@@ -202,3 +203,11 @@ def test_urls_that_are_taken():
     assert protocol_of("git@git.example:team/a.git") == protocol_of("ssh://git@git.example/a") == "ssh"
     assert is_listed("https://git.example/team/a", ["https://git.example/team/"])
     assert not is_listed("https://git.example/team-b/a", ["https://git.example/team"])
+
+
+def test_a_worker_may_list_a_whole_host():
+    listed = HouseFlags(repo_url=["https://git.example/"]).rules().repo_urls
+    assert is_listed("https://git.example/team/a", listed)
+    assert not is_listed("https://git.example.test/team/a", listed)
+    with pytest.raises(UsageError, match="takes a plain URL"):
+        HouseFlags(repo_url=["https://"]).rules()
