@@ -5,7 +5,6 @@ import select
 import sys
 from contextlib import nullcontext, redirect_stdout, suppress
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from verilane.contracts.errors import UsageError
 from verilane.contracts.events import AgentMessage, AttemptStarted, Event, speaker
 from verilane.contracts.result import Applied, RunResult
 from verilane.display.text import plain
+from verilane.host.extras import require_extra
 from verilane.policy.yaml_files import decode_text
 from verilane.runs.apply import apply_run, may_apply
 from verilane.runs.chat import Attachment, open_chat
@@ -51,9 +51,7 @@ def run_to_continue(name: str | None, latest: bool, directory: Path) -> Path | N
 
 
 def open_screen(start: Start, task: str | None) -> int:
-    if find_spec("textual") is None:
-        way = "Install it with `pip install 'verilane[tui]'`, or use -p for one turn."
-        raise UsageError("missing_extra", f"The terminal app needs Textual. {way}")
+    require_extra("tui", "The terminal app, unlike -p,")
     from verilane.tui.app import run_app
 
     return run_app(task, start.options, start.directory.absolute(), model=start.model, resume=start.resume)

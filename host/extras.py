@@ -6,7 +6,7 @@ from verilane.contracts.errors import UsageError
 
 _MODULES = {
     "fleet": ("temporalio", "fsspec"),
-    "mcp": ("mcp",),
+    "mcp": ("mcp", "mcp_types"),
     "s3": ("s3fs",),
     "serve": ("fastapi", "uvicorn", "websockets"),
     "tui": ("textual",),

@@ -3,16 +3,15 @@
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib.util import find_spec
 
 from verilane.contracts.errors import UsageError
 from verilane.contracts.events import AgentNotice
+from verilane.host.extras import require_extra
 from verilane.native.extensions.base import Extension, Scene
 
 
 def require_sdk() -> None:
-    if not (find_spec("mcp") and find_spec("mcp_types")):
-        raise UsageError("missing_extra", "MCP servers need the MCP SDK: `pip install 'verilane[mcp]'`.")
+    require_extra("mcp", "An MCP server")
     # Python prints what no handler takes, and the SDK logs a server's own words, unredacted.
     for logger in map(logging.getLogger, ("mcp", "client")):
         if not logger.handlers:

@@ -74,5 +74,5 @@ async def test_without_the_sdk(make_repo, monkeypatch):
     async with office_of(make_repo(CALC), s=stdio()) as office:
         assert (await office.run(Scripted("Done."))).failure is None
     assert notices(office) == [
-        "Going on without s. MCP servers need the MCP SDK: `pip install 'verilane[mcp]'`."
+        "Going on without s. An MCP server needs mcp. Install it with `pip install 'verilane[mcp]'`."
     ]
