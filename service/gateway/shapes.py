@@ -28,7 +28,13 @@ class Given(BaseModel):
         return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
 
 
-class TextPart(Given):
+class Markable(Given):
+    cache_control: dict[str, Any] | None = Field(
+        default=None, description="Not read. Clients add it for Claude, where the gateway sets its own marks."
+    )
+
+
+class TextPart(Markable):
     type: Literal["text"]
     text: str
 
@@ -38,7 +44,7 @@ class RefusalPart(Given):
     refusal: str
 
 
-class PromptMessage(Given):
+class PromptMessage(Markable):
     role: Literal["system", "developer", "user"]
     content: str | Items[TextPart]
     name: str | None = Field(default=None, description="The speaker. It goes before the text, as `NAME: `.")
@@ -50,14 +56,14 @@ class GivenFunctionCall(Given):
     parsed_arguments: Any = Field(default=None, description=_ECHO)
 
 
-class GivenToolCall(Given):
+class GivenToolCall(Markable):
     id: Annotated[str, Field(min_length=1)]
     type: Literal["function"] = "function"
     function: GivenFunctionCall
     index: int | None = Field(default=None, description=_ECHO)
 
 
-class AssistantMessage(Given):
+class AssistantMessage(Markable):
     role: Literal["assistant"]
     content: str | Items[Annotated[TextPart | RefusalPart, Field(discriminator="type")]] | None = None
     name: str | None = Field(default=None, description="Not read, since a model would copy it.")
@@ -68,7 +74,7 @@ class AssistantMessage(Given):
     parsed: Any = Field(default=None, description=_ECHO)
 
 
-class ToolMessage(Given):
+class ToolMessage(Markable):
     role: Literal["tool"]
     tool_call_id: str
     content: str | Items[TextPart]
@@ -82,7 +88,7 @@ class Function(Given):
     strict: bool | None = None
 
 
-class Tool(Given):
+class Tool(Markable):
     type: Literal["function"]
     function: Function
 
@@ -116,7 +122,7 @@ class StreamOptions(Given):
 ChatMessage = Annotated[PromptMessage | AssistantMessage | ToolMessage, Field(discriminator="role")]
 
 
-class ChatRequest(Given):
+class ChatRequest(Markable):
     """A null is the same as a field that is left out. Any other field is refused."""
 
     model: str

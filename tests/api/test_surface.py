@@ -47,7 +47,7 @@ def test_a_schema_may_widen_and_not_narrow(changes, problem):
         ({"more": (str | None, None)}, None),
     ],
 )
-@pytest.mark.parametrize("place", ["schema", "route"])
+@pytest.mark.parametrize("place", ["schema", "route", "stream"])
 def test_an_output_may_not_widen_though_an_input_may(place, changes, problem):
     def facts(output, **changes):
         inner = create_model("Inner", **{"id": (str, ...), "sizes": (list[int], [])} | changes)
@@ -57,7 +57,8 @@ def test_an_output_may_not_widen_though_an_input_may(place, changes, problem):
         schema = outer.model_json_schema(ref_template="#/components/schemas/{model}")
         definitions = schema.pop("$defs") | {"Outer": schema}
         part = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Outer"}}}}
-        post = {"responses": {"200": part}} if output else {"requestBody": part, "responses": {}}
+        answers = {"200": part} if place == "route" else {}
+        post = {"responses": answers} if output else {"requestBody": part, "responses": {}}
         document = {"paths": {"/": {"post": post}}, "components": {"schemas": definitions}}
         return set(surface.route_facts("x", document))
 

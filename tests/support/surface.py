@@ -289,6 +289,10 @@ def route_facts(space, document):
     definitions = document.get("components", {}).get("schemas", {})
     for name, definition in definitions.items():
         yield from _shape(space, f"{space} {name}", definition)
+    # No route refers to the events of a stream.
+    unused = definitions.keys() - _reached(document["paths"], definitions)
+    streamed = unused | _reached([definitions[name] for name in unused], definitions)
+    yield from (f"{space} {name} is output" for name in streamed)
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
             yield (subject := f"{space} {method.upper()} {path}")

@@ -177,3 +177,12 @@ async def test_a_quiet_stream_gets_comments_and_a_client_that_stops_reading_is_d
     with pytest.RaisesGroup(exchange.ClientLeftError):
         await app._relay(produce, exchange.Reply(exchange.Exchange(send).send))
     assert bodies == [None, b"data: 1\n\n", b": waiting\n\n"]
+
+
+def test_a_client_s_cache_marks_change_nothing():
+    def ask(mark):
+        user = {"role": "user", "content": [{"type": "text", "text": "Hello."} | mark]}
+        messages = [user, {"role": "assistant", "tool_calls": [CALL | mark]}, RESULT]
+        return read(messages=[each | mark for each in messages], tools=[TOOL | mark], **mark)
+
+    assert ask({"cache_control": {"type": "ephemeral"}}) == ask({})
