@@ -32,7 +32,7 @@ _Count = Annotated[int, Field(strict=True, gt=0, le=10**12), _WHOLE]
 
 
 class GateWishes(Strict):
-    """The settings that a request may carry. A limit may only be lowered."""
+    """The settings that a request may carry. `checks` and `timeout` need a --personal server."""
 
     checks: _Lines | None = None
     deny: _Lines | None = None

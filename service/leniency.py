@@ -41,8 +41,8 @@ _OF_THE_JUDGE: dict[str, _Holds] = {
     "checks": _same_steps,
     "setup": _same_steps,
     "deny": _denies_as_much,
-    "timeout": operator.ge,
 }
+"""A shorter `timeout` is no stricter: it ends the base's run before the tests that a patch loses."""
 
 
 def laxer(ours: Settings, theirs: Settings, *, agent: bool) -> list[str]:

@@ -20,6 +20,9 @@ from verilane.service.web import Refusal
 from verilane.workspace.source import open_source
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
+_PERSONAL = ("checks", "timeout")
+"""A check may name a virtualenv to show, and runs on the base, whose builds are cached. A short timeout
+ends the base's run before the tests that a patch loses."""
 
 
 @dataclass(frozen=True)
@@ -73,10 +76,10 @@ class Offer:
 
     def options_for(self, wishes: GateWishes) -> Options:
         """The operator's flags, with what the request may add."""
-        if wishes.checks and self.options.guest:
-            # A check is trusted: it may name a virtualenv to show, and it runs on the base, which is cached.
-            message = "Only a --personal server takes `checks`. Here they are the operator's to choose."
-            raise Refusal(403, "setting_refused", message)
+        for name in _PERSONAL if self.options.guest else ():
+            if getattr(wishes, name):
+                message = f"Only a --personal server takes `{name}`, since the verdict depends on it."
+                raise Refusal(403, "setting_refused", message)
         values: dict[str, Any] = self.options.model_dump(exclude_defaults=True)
         user = load_user_config()
         for name, wish in wishes.model_dump(exclude_none=True).items():

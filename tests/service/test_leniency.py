@@ -21,8 +21,9 @@ def test_no_deny_that_passes_lets_a_path_through():
     [
         ({"deny": ["a", "b"]}, {"deny": ["b", "c", "a"]}, []),
         ({"deny": ["*", "!a"]}, {"deny": ["*", "!a", "b"]}, []),
-        ({"timeout": 60, "permit": ["read"]}, {"timeout": 30, "forbid": ["read"], "guest": True}, []),
+        ({"permit": ["read"]}, {"forbid": ["read"], "guest": True}, []),
         ({"timeout": 60}, {}, ["timeout"]),
+        ({}, {"timeout": 60}, ["timeout"]),
         ({"hidden_tests": "/h"}, {"retry_flaky": 3}, ["retry_flaky", "hidden_tests"]),
         ({"guest": True, "reviewer": "a/b"}, {"pass_env": ["KEY"]}, ["pass_env", "reviewer", "guest"]),
     ],

@@ -91,7 +91,8 @@ def test_a_bad_order_is_refused_before_it_is_queued(shared):
         ("run", {"task": "x", "runtime": f"{first},codex"}, (403, "runtime_refused")),
         ("run", {"task": "x", "runtime": first.replace("asks", "other")}, (403, "runtime_refused")),
         ("run", {"task": "x", "settings": {"repair": 1}}, (403, "setting_refused")),
-        ("run", {"task": "x", "settings": {"timeout": 1801}}, (403, "setting_refused")),
+        ("run", {"task": "x", "settings": {"max_steps": 101}}, (403, "setting_refused")),
+        ("gate", {"patch": fix, "settings": {"timeout": 10}}, (403, "setting_refused")),
         ("compare", {"task": "x", "runtimes": [first]}, (400, "bad_usage")),
         ("compare", {"task": "x", "runtimes": [first, "codex"]}, (403, "runtime_refused")),
     ]:
@@ -107,10 +108,10 @@ def test_a_request_sets_only_what_is_listed(shared):
         message = f"`settings.{name}` cannot be set by a request."
         assert (answer.status_code, answer.json()["error"]["message"]) == (422, message)
 
-    wishes = {"deny": ["*.md"], "timeout": 900}
+    wishes = {"deny": ["*.md"]}
     status = shared.ended(shared.create("gate", patch=shared.fix, settings=wishes))
     used = json.loads(Path(status["result"]["run_dir"], "request.json").read_text())["settings"]
-    assert (used["deny"], used["timeout"], used["sandbox"]) == (["notes.txt", "*.md"], 900, "auto")
+    assert (used["deny"], used["sandbox"]) == (["notes.txt", "*.md"], "auto")
 
 
 def test_a_request_cannot_choose_a_base_with_settings_of_its_own(shared):
@@ -132,7 +133,7 @@ def test_an_old_base_does_not_bring_back_laxer_settings(repo, fix, tmp_path):
         repo.commit({"verilane.yaml": settings})
         return repo.git("rev-parse", "HEAD").strip()
 
-    lax, strict = tighten("checks: ['true']\n"), f"checks: [{CHECK}]\ntimeout: 600\n"
+    lax, strict = tighten("checks: ['true']\n"), f"checks: [{CHECK}]\n"
     sound = tighten(strict)
     repo.git("branch", "old", lax)
     repo.git("checkout", "-qb", "fix")
@@ -152,15 +153,17 @@ def test_an_old_base_does_not_bring_back_laxer_settings(repo, fix, tmp_path):
         assert behind["result"]["terminal_reason"] == "path_denied"
         tighten(f"# A remark.\n{strict}")
         assert server.ended(server.create("gate", patch=fix, base=sound))["verdict"] == "verified"
-        for body in ({"patch": fix}, {"commits": "main..fix"}):
-            assert refusal(server.post("gate", **body, settings={"timeout": 601})) == (403, "setting_refused")
 
 
 def test_a_personal_servers_client_adds_checks_and_replaces_none(start, repo, fix, tmp_path):
-    easy = {"patch": fix, "settings": {"checks": ["true"]}}
+    easy = {"patch": fix, "settings": {"checks": ["true"], "timeout": 900}}
     with start("--personal") as server:
-        checks = server.ended(server.create("gate", **easy))["result"]["checks"]
-        assert [each["command"] for each in checks] == [CHECK, "true"]
+        bundle = server.ended(server.create("gate", **easy))["result"]["run_dir"]
+        used = json.loads(Path(bundle, "request.json").read_text())["settings"]
+        assert ([each["command"] for each in used["checks"]], used["timeout"]) == ([CHECK, "true"], 900)
+        repo.commit({"verilane.yaml": "timeout: 600\n"})
+        assert "`timeout` may be 600 at most" in server.post("gate", **easy).text
+        repo.git("reset", "-q", "--hard", "HEAD~1")
     with serving(tmp_path, "--repo", repo.root, "--personal") as server:
         server.ended(server.create("gate", **easy))
         for files in ({"Makefile": f"test:\n\t{CHECK}\n"}, {"verilane.yaml": f"checks: [{CHECK}]\n"}):
