@@ -2,10 +2,11 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -45,8 +46,25 @@ def _tune_interpreter() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
 
 
+class _Lossy(io.FileIO):
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
+
+
+def _spare_stderr() -> None:
+    """Progress that nobody can read must change neither the run nor its exit code."""
+    if (given := sys.stderr) is sys.__stderr__:
+        raw = _Lossy(given.fileno(), "w", closefd=False) if given else _Lossy(os.devnull, "w")
+        encoding = given.encoding if given else "utf-8"
+        sys.stderr = io.TextIOWrapper(io.BufferedWriter(raw), encoding, line_buffering=True)
+
+
 def main() -> NoReturn:
     _tune_interpreter()
+    _spare_stderr()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

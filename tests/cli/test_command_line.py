@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -136,3 +137,18 @@ def test_demo_works_when_installed(tmp_path, origin):
     assert tops == {"..", "verilane", record.parent.name}
     assert (site / "verilane/capability_matrix.yaml").is_file()
     assert "\nverified\n" in call(tmp_path / "env/bin/verilane", "demo")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full", ""], ids=["closed", "full", "unread pipe"])
+def test_progress_that_cannot_be_written_changes_nothing(repo, redirection):
+    (repo.root / "calc.py").write_text(FIXED)
+    unread, pipe = os.pipe()
+    os.close(unread)
+    shell = ["sh", "-c", f'exec "$@" {redirection}', "sh", *VERILANE]
+    with open(pipe, "wb") as stderr:
+        how = {"cwd": repo.root, "env": environment(), "stdout": subprocess.PIPE, "stderr": stderr}
+        judged = subprocess.run([*shell, "gate", "--worktree", "--check", CHECK, "--json"], **how)
+        refused = subprocess.run([*shell, "gate", "--json"], **how)
+    assert (judged.returncode, json.loads(judged.stdout)["verdict"]) == (0, "verified")
+    assert (refused.returncode, json.loads(refused.stdout)["error"]["code"]) == (2, "bad_usage")
