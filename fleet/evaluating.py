@@ -25,6 +25,7 @@ from verilane.fleet.homecoming import bring_home
 from verilane.fleet.orders import find_receipt
 from verilane.fleet.sending import require_portable, send
 from verilane.runs.bundle import replace_file
+from verilane.runs.choice import choosing_for_workers
 from verilane.runs.evals.cases import Case
 from verilane.runs.evals.evaluate import evaluate
 from verilane.runs.evals.order import Order
@@ -49,7 +50,8 @@ async def evaluate_on(
     fleet: Fleet, order: Order, caller: Caller, tell: Tell = lambda line: None
 ) -> Evaluation:
     async with open_fleet(fleet) as link:
-        return await evaluate(order, caller, tell, _Workers(link, caller, tell))
+        with choosing_for_workers():
+            return await evaluate(order, caller, tell, _Workers(link, caller, tell))
 
 
 class _Workers(TrialVenue):

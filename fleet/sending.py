@@ -15,7 +15,7 @@ from verilane.contracts.request import Request
 from verilane.contracts.result import Approval
 from verilane.fleet.orders import models_of, place_order
 from verilane.fleet.packing import pack_histories, pack_objects
-from verilane.fleet.store import SharedStore
+from verilane.fleet.store import MARK, SharedStore
 from verilane.fleet.urls import protocol_of
 from verilane.runs.plan import Site
 from verilane.runs.shelves import sent_dir
@@ -49,11 +49,14 @@ def send(
     already, even if that is `cancelled`. With any of them changed, or with no key, it is a new job.
     """
     require_portable(request.settings)
+    if key is not None and not key.strip():
+        raise UsageError("bad_usage", "The job's key is blank. Give one that names this job, or none.")
     if repo_url is not None:
         protocol_of(repo_url)
     git, settings = site.store, request.settings
     candidate = take_patch(git, base, patch) if isinstance(patch, bytes) else patch
     trees = list(dict.fromkeys([base.tree, *([candidate.tree] if candidate else [])]))
+    _require_outside(store, site, trees)
     hidden = read_hidden(Path(settings.hidden_tests)) if settings.hidden_tests else {}
     environments = site.source.environments()
     salt = secrets.token_bytes(32) if key is None else key.encode("utf-8", "surrogatepass")
@@ -97,6 +100,16 @@ def require_portable(settings: Settings) -> None:
             )
     if settings.keep_workspace:
         raise UsageError("bad_usage", "--keep-workspace cannot keep a worker's copy. Leave it out.")
+
+
+def _require_outside(store: SharedStore, site: Site, trees: Sequence[str]) -> None:
+    """Or every job's hidden tests would be among the files of the next one."""
+    mark, root = Path(store.url).resolve() / MARK, site.source.root
+    if store.url.startswith("/") and mark.is_relative_to(root):
+        name = mark.relative_to(root).as_posix()
+        if any(name in site.store.files(tree) for tree in trees):
+            message = f"The store {store.url} is part of what would be sent. Move it out of the repository."
+            raise UsageError("bad_store", message)
 
 
 def _left_behind(settings: Settings, environments: Sequence[str]) -> Iterator[Finding]:

@@ -24,7 +24,7 @@ from verilane.host.extras import require_extra
 _REUSED_SECONDS = 86_400
 """An older blob is written again, so that pruning by age spares what a recent job needs."""
 _ANSWER_SECONDS = 10
-_MARK = "verilane-store/mark"
+MARK = "verilane-store/mark"
 """Its folder tells a store from an empty mount point, and outlasts a pruning of old files."""
 _MARK_TEXT = b"Verilane keeps jobs and their results here.\n"
 
@@ -96,7 +96,7 @@ class SharedStore(ABC):
         """Prove that it answers, can be written, and refuses to create a name twice."""
         with self._trying():
             self._probe()
-        if self.create(_MARK, _MARK_TEXT) and self.create(_MARK, _MARK_TEXT):
+        if self.create(MARK, _MARK_TEXT) and self.create(MARK, _MARK_TEXT):
             message = f"The store {self.url} ignores If-None-Match, so a job could get two results."
             raise UsageError("bad_store", message)
 
@@ -165,10 +165,10 @@ class _Folder(SharedStore):
         if not os.path.isdir(self._root):
             message = f"The store {self.url} is no folder. Create or mount it, or correct --store."
             raise UsageError("bad_store", message)
-        Path(self._root, _MARK).parent.mkdir(exist_ok=True)
+        Path(self._root, MARK).parent.mkdir(exist_ok=True)
 
     def _require_root(self) -> None:
-        if not Path(self._root, _MARK).parent.is_dir():
+        if not Path(self._root, MARK).parent.is_dir():
             raise StoreUnavailableError(self.url, "its folder is gone or not mounted")
 
 

@@ -1,6 +1,7 @@
 """The runtimes that there are to choose from, and the one to use when the user names none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from verilane.contracts.config import Options, Settings
 from verilane.contracts.errors import UsageError
@@ -54,6 +55,18 @@ async def only_usable(flags: Options, user: Options, environ: Mapping[str, str])
         )
         lines = [head, *map(_offer, usable)]
     raise UsageError("no_runtime", "\n".join(lines))
+
+
+@contextmanager
+def choosing_for_workers() -> Iterator[None]:
+    """Advice to install a CLI on this machine would not help."""
+    try:
+        yield
+    except UsageError as error:
+        if error.code != "no_runtime":
+            raise
+        message = "Name a runtime that the workers offer, as with -r codex. It need not be installed here."
+        raise UsageError(error.code, message) from None
 
 
 def require_rules_to_hold(task: Task, settings: Settings) -> None:

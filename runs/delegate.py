@@ -1,10 +1,12 @@
 """Hand a task to agents in disposable copies, and send what they leave through the judge."""
 
+from contextlib import nullcontext
+
 from verilane.contracts.config import Options
 from verilane.contracts.errors import UsageError
 from verilane.contracts.request import Task
 from verilane.contracts.result import RunResult
-from verilane.runs.choice import require_rules_to_hold
+from verilane.runs.choice import choosing_for_workers, require_rules_to_hold
 from verilane.runs.ladder import Ladder
 from verilane.runs.plan import Caller, Settled, Venue, new_request, open_site, settle
 from verilane.runs.run import Run
@@ -16,7 +18,8 @@ async def delegate(
 ) -> RunResult:
     if not text.strip():
         raise UsageError("empty_task", "The task is empty. Say what the agent should do.")
-    first, *fallbacks = await choose_rungs(options, model, caller.environ)
+    with choosing_for_workers() if venue else nullcontext():
+        first, *fallbacks = await choose_rungs(options, model, caller.environ)
     task = Task(text=text, **dict(first), fallbacks=fallbacks)
     with open_site(caller.directory) as site:
         base = site.store.snapshot()

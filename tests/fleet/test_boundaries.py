@@ -23,10 +23,12 @@ from verilane.contracts.config import Options
 from verilane.contracts.errors import UsageError, VerilaneError
 from verilane.fleet.orders import find_receipt
 from verilane.runs.delegate import delegate
-from verilane.runs.gate import gate_patch
+from verilane.runs.gate import gate_patch, gate_uncommitted
+from verilane.runs.plan import Caller
 
 pytestmark = [pytest.mark.slow, pytest.mark.contained]
 
+OPTIONS = Options(checks=[CHECK])
 PATCHED = "grep -q 'a + b' calc.py"
 HANGS = {
     "base": f"{PATCHED} || sleep $NAP; {CHECK}",
@@ -121,3 +123,23 @@ def test_a_patch_with_the_workers_key_does_not_leave_it(depot, make_repo, tmp_pa
     files = [path for path in Path(result.run_dir).rglob("*") if path.is_file()]
     assert not [path for path in files if key.encode() in path.read_bytes()]
     assert [path.read_bytes() for path in files if path.suffix == ".patch"] == [b""]
+
+
+def test_a_store_among_the_files_of_a_job_is_refused(make_repo):
+    repo = make_repo(CALC)
+    depot = Depot(repo.root / "fleet")
+    with pytest.raises(UsageError, match="Move it out of the repository"):
+        anyio.run(partial(gate_uncommitted, OPTIONS, caller_in(repo.root), staged=False, venue=depot.venue()))
+    assert not (depot.folder / "blobs").exists()
+    assert depot.send(repo, b"").job_id  # A patch on a commit has none of it.
+
+
+def test_a_blank_key_names_no_job(depot, make_repo):
+    with pytest.raises(UsageError, match="key is blank"):
+        depot.send(make_repo(CALC), b"", key="")
+
+
+def test_a_sender_is_not_told_to_install_a_cli(depot, tmp_path):
+    caller = Caller(directory=tmp_path, environ={"PATH": str(tmp_path), "HOME": str(tmp_path)})
+    with pytest.raises(UsageError, match="that the workers offer"):
+        anyio.run(partial(delegate, "Fix add.", OPTIONS, caller, venue=depot.venue()))
