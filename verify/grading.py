@@ -129,6 +129,13 @@ def doubts(result: Grade, *, lenient: bool) -> Iterator[Finding]:
     if stop := result.base.overrun:
         message = f"On the base, `{command}` {stop.what}, and was stopped. That run is no evidence."
         yield note("base_over_limit", f"{message} {stop.remedy}")
+    base = result.base
+    if base is not _NO_BASE and base.exit_code is None and (base.report.runners or result.seen.report.cases):
+        advice = "" if stop else " If it is merely slow, raise --timeout."
+        message = (
+            f"On the base, `{command}` was stopped before its end, so tests may have gone missing unseen."
+        )
+        yield review("evidence_missing", message + advice)
     if old and lenient:
         yield note(
             "preexisting_failures", f"`{command}`: accepted because the base fails them too: {some(old)}."
