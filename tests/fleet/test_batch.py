@@ -23,10 +23,11 @@ pytestmark = pytest.mark.real
 
 GATES = int(os.environ.get("VERILANE_TEST_GATES", "200"))
 SAME = {"verdict", "terminal_reason", "base_commit", "patch_sha256", "changed_files", "findings", "evidence"}
+INCIDENTAL = {"seconds", "baseline_cached"}
 
 
 def essence(result):
-    return result.model_dump(include=SAME), [check.model_dump(exclude={"seconds"}) for check in result.checks]
+    return result.model_dump(include=SAME), [check.model_dump(exclude=INCIDENTAL) for check in result.checks]
 
 
 def in_hand(worker):
