@@ -23,7 +23,9 @@ class Engine:
         """For jobs `in_order`, which all run in one task, as a context that spans them needs."""
         self._loop = asyncio.new_event_loop()
         self._jobs: asyncio.Queue[_Job | None] = asyncio.Queue()
-        self._beside: dict[asyncio.Task[None], anyio.CancelScope] = {}
+        self._beside: set[asyncio.Task[None]] = set()
+        self._scopes: set[anyio.CancelScope] = set()
+        self._closing = False
         self._ended: Future[None] = Future()
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
@@ -37,15 +39,21 @@ class Engine:
         """Work that need not wait for the turn. It is cancelled when the engine closes."""
         future: Future[_Result] = Future()
 
-        async def scoped(scope: anyio.CancelScope) -> None:
-            with scope:
-                await _settle(work, future)
+        # Where sniffio is installed, anyio works only inside a task, and not in a loop's callback.
+        async def scoped() -> None:
+            if self._closing:
+                future.cancel()
+                return
+            with anyio.CancelScope() as scope:
+                self._scopes.add(scope)
+                try:
+                    await _settle(work, future)
+                finally:
+                    self._scopes.remove(scope)
 
         def start() -> None:
-            scope = anyio.CancelScope()
-            task = self._loop.create_task(scoped(scope))
-            self._beside[task] = scope
-            task.add_done_callback(self._beside.pop)
+            self._beside.add(task := self._loop.create_task(scoped()))
+            task.add_done_callback(self._beside.remove)
 
         self.tell(start)
         return asyncio.wrap_future(future)
@@ -79,7 +87,8 @@ class Engine:
         async with self.held:
             while job := await self._jobs.get():
                 await _settle(*job)
-            for scope in self._beside.values():
+            self._closing = True
+            for scope in self._scopes:
                 scope.cancel()
             await asyncio.gather(*self._beside)
 
