@@ -69,7 +69,7 @@ def find_delivery(store: SharedStore, job_id: str) -> Delivery | None:
             return delivery
     except ValidationError:
         pass
-    message = f"{store.url}/results/{job_id} is damaged. Remove it, and the job can run again."
+    message = f"{store.url}/results/{job_id} is damaged, and its verdict is lost. Send the work as a new job."
     raise VerilaneError("store_damaged", message)
 
 
