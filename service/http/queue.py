@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 import anyio
+from anyio.abc import TaskGroup
 
 from verilane.contracts.errors import VerilaneError
 from verilane.contracts.service import ACTIVE, RESUMABLE, Order, QueueEntry, State
@@ -45,6 +46,7 @@ class Queue:
         self.waiting: deque[str] = deque()
         self.running: dict[str, Sitting] = {}
         self.stopping = False
+        self._workers: TaskGroup | None = None
         self._recover()
 
     def get(self, name: str) -> QueueEntry:
@@ -102,6 +104,10 @@ class Queue:
             self.running[name].cancel.cancel()
         elif entry.state == "finished":
             raise Refusal(409, "run_finished", f"Run {name} has finished. There is nothing to cancel.")
+        elif name in self.waiting and entry.job and self._offer.fleet and self._workers and not self.stopping:
+            self.waiting.remove(name)  # A worker may be at it, so this cannot wait for its turn.
+            self._workers.start_soon(self._carry_out, name, self._seat(name))
+            self.running[name].cancel.cancel()
         elif entry.state == "queued":
             self._store(entry.model_copy(update={"state": "cancelled"}))
             if name in self.waiting:  # Not one that a stopping server has left to its fleet.
@@ -132,6 +138,7 @@ class Queue:
     async def work(self) -> None:
         """Until `stop`, and until the runs that it interrupts have closed their bundles."""
         async with anyio.create_task_group() as workers:
+            self._workers = workers
             for _ in range(self._jobs):
                 workers.start_soon(self._worker)
 
@@ -149,18 +156,22 @@ class Queue:
     async def _worker(self) -> None:
         while not self.stopping:
             if self.waiting:
-                await self._carry_out(self.waiting.popleft())
+                name = self.waiting.popleft()
+                await self._carry_out(name, self._seat(name))
             else:
                 await self._arrivals.acquire()
 
-    async def _carry_out(self, name: str) -> None:
+    def _seat(self, name: str) -> Sitting:
         personal = not self._offer.options.guest
         entry = self._entries[name].model_copy(update={"state": "running", "personal": personal})
-        sitting = self.running[name] = Sitting(entry, self._keep, partial(self._stir, name))
+        self.running[name] = Sitting(entry, self._keep, partial(self._stir, name))
+        return self.running[name]
+
+    async def _carry_out(self, name: str, sitting: Sitting) -> None:
         state: State = "aborted"
         problem = None
         try:
-            self._store(entry)
+            self._store(sitting.entry)
             ask = partial(self._approvals.ask, name)
             outcome = await sitting.hold(self._ledger.order(name), self._offer, ask, self._jobs)
             stopped: State = "interrupted" if sitting.interrupted else "cancelled"

@@ -53,6 +53,18 @@ def test_a_job_outlives_restarts_and_runs_once(start, repo, fix, tmp_path, endle
             assert (status["verdict"], len(status["bundles"])) == ("verified", 2), status
 
 
+def test_cancelling_a_run_that_waits_to_attach_again_ends_its_job(start, fix, tmp_path):
+    with cluster(tmp_path / "fleet") as fleet:
+        with start(*fleet.flags) as server:
+            runs = [server.create("gate", patch=fix) for _ in range(2)]
+            jobs = [until(lambda run=run: job_of(run)) for run in runs]
+        with start(*fleet.flags, "--jobs", "1") as server:
+            assert [server.status(run)["state"] for run in runs] == ["running", "queued"]
+            server.http.post(f"/v1/runs/{runs[1]}/cancel")
+            assert server.ended(runs[1])["state"] == "cancelled"
+            assert os.listdir(Path(fleet.fleet.store, "results")) == jobs[1:]
+
+
 def test_an_unreachable_fleet_is_named_and_the_run_can_be_resumed(start, fix, tmp_path):
     address = f"127.0.0.1:{free_port()}"
     (tmp_path / "store").mkdir()
