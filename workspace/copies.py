@@ -18,7 +18,7 @@ from verilane.workspace.objects import GITLINK, REGULAR, SYMLINK, Entry, create_
 from verilane.workspace.store import Base, Checkout, Store, changed_paths
 from verilane.workspace.upper import disturbed
 
-COPY_MARK = "verilane-copy"
+COPY_MARK = "copied-by-verilane"
 """A file in the `.git` of every copy."""
 
 _FEW_PATHS = 20

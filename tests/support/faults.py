@@ -167,8 +167,7 @@ class World:
         assert list(self.temp.iterdir()) == []
         assert [path for path in self._touched if path.name.startswith("verilane-") and path.exists()] == []
         drafts = (".*.tmp", ".new-*", ".gc-*", ".draft-*", ".leaving-*", "tmp????????", "verilane-*")
-        found = (path for top in (self.state, self.cache) for name in drafts for path in top.rglob(name))
-        assert [path for path in found if not path.match(".git/verilane-copy")] == []  # Every copy has it.
+        assert [path for top in (self.state, self.cache) for name in drafts for path in top.rglob(name)] == []
         assert [problem for bundle in self.bundles() for problem in load_log(bundle).problems] == []
 
     def require_right_verdicts(self, patches=("bad", "good")):
