@@ -37,11 +37,17 @@ async def gate_patch(
         return await _gate(site, start, candidate, options, caller, digests, alias=alias, venue=venue)
 
 
-def span_ends(span: str) -> tuple[str, str]:
+def split_span(span: str) -> tuple[str, str] | None:
+    """The two refs of BASE..HEAD, if it has that form."""
     ends = re.fullmatch(r"([^.].*?)\.\.\.?(.*)", span.strip())
+    return (ends[1], ends[2] or "HEAD") if ends else None
+
+
+def span_ends(span: str) -> tuple[str, str]:
+    ends = split_span(span)
     if not ends:
         raise UsageError("bad_usage", f"--range takes BASE..HEAD, such as origin/main..HEAD, not `{span}`.")
-    return ends[1], ends[2] or "HEAD"
+    return ends
 
 
 async def gate_range(

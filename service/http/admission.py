@@ -1,7 +1,6 @@
 """Check an order before it is queued, so that a bad one is refused to its sender's face."""
 
 import base64
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from verilane.contracts.request import Request
 from verilane.contracts.service import NewComparison, NewGate, NewRun, NewTurn, Order
 from verilane.policy.settings import load_project_config, load_user_config, without_withdrawn_permits
 from verilane.runs.compare.lineup import MAX_CANDIDATES
-from verilane.runs.gate import catch_up
+from verilane.runs.gate import catch_up, split_span
 from verilane.runs.history import load_record
 from verilane.runs.plan import Site, open_site, settle
 from verilane.service.http.offer import Offer, Repository
@@ -112,13 +111,13 @@ def _settle(site: Site, base: Base, terms: Terms) -> Settings:
 def _pinned(order: NewGate, terms: Terms) -> NewGate:
     if [order.patch, order.patch_base64, order.commits].count(None) != 2:
         raise UsageError("bad_usage", "Name one thing to judge: `patch`, `patch_base64` or `commits`.")
-    patch, ends = patch_of(order), re.fullmatch(r"([^.].*?)\.\.\.?(.*)", (order.commits or "").strip())
+    patch, ends = patch_of(order), split_span(order.commits or "")
     if patch is None and (not ends or order.base):
         raise UsageError("bad_usage", "`commits` is BASE..HEAD, such as main..fix, and goes without `base`.")
     with open_site(terms.repository.directory) as site:
-        base, trunk = _vouched(site.source, ends[1] if ends else order.base or "HEAD")
+        base, trunk = _vouched(site.source, ends[0] if ends else order.base or "HEAD")
         if ends:
-            head = refs.resolve(site.source, ends[2] or "HEAD")
+            head = refs.resolve(site.source, ends[1])
             start = site.store.at(fork_point(site.store, base, head))
             options, pins = catch_up(site, start, base, terms.options)[0], {"commits": f"{base}..{head}"}
         else:
