@@ -34,6 +34,8 @@ class Reference:
     touched: list[str] = field(default_factory=list)
     unstartable: Finding | None = None
     overrun: Overrun | None = None
+    counted: bool = False
+    """It was cut short, but a census has found all of its tests."""
 
     @property
     def green(self) -> bool:

@@ -101,7 +101,9 @@ class Bench:
         )
         return self.provenance.findings
 
-    async def check(self, step: Step, plan: Plan | None = None, stage: Stage | None = None) -> Observation:
+    async def check(
+        self, step: Step, plan: Plan | None = None, stage: Stage | None = None, timeout: float | None = None
+    ) -> Observation:
         job, sandbox = self.job, self.sandbox
         if self._rig is None:
             self._rig = Rig(sandbox, job.settings.junit)
@@ -114,7 +116,7 @@ class Bench:
             plan = replace(plan, plant={**self._unplanted, **plan.plant})
         before = stamps(job.store, sandbox.tree, self.tree)
         execution = await self._execute(
-            "check", stage or self.stage, step, access, self._rig.begin(plan or Plan(), env)
+            "check", stage or self.stage, step, access, self._rig.begin(plan or Plan(), env), timeout
         )
         report = combine(self._rig.collect(), last_wins=execution.passed and not (plan and plan.lenient))
         self._announce(execution, report)
@@ -179,6 +181,7 @@ class Bench:
         step: Step,
         access: Access,
         env: Mapping[str, str],
+        timeout: float | None = None,
     ) -> Execution:
         job = self.job
         job.emit(CommandStarted(kind=kind, stage=stage, command=step.command))
@@ -187,7 +190,8 @@ class Bench:
             _shell(self.sandbox.relocated(line)), cwd=step.cwd, access=access, env=env
         )
         limits = self.sandbox.limits(job.settings)
-        done = await process.run(command, timeout=job.settings.timeout, merge_stderr=True, limits=limits)
+        timeout = timeout or job.settings.timeout
+        done = await process.run(command, timeout=timeout, merge_stderr=True, limits=limits)
         done.require_own_end(f"`{step.command}`")
         output = job.secrets.redact((done.stdout + done.stderr).decode("utf-8", "replace"))
         log = job.log_dir / f"{len(job.executions) + 1:02}-{stage}-{kind}.log"

@@ -130,7 +130,8 @@ def doubts(result: Grade, *, lenient: bool) -> Iterator[Finding]:
         message = f"On the base, `{command}` {stop.what}, and was stopped. That run is no evidence."
         yield note("base_over_limit", f"{message} {stop.remedy}")
     base = result.base
-    if base is not _NO_BASE and base.exit_code is None and (base.report.runners or result.seen.report.cases):
+    stopped = base is not _NO_BASE and base.exit_code is None and not base.counted
+    if stopped and (base.report.runners or result.seen.report.cases):
         advice = "" if stop else " If it is merely slow, raise --timeout."
         message = (
             f"On the base, `{command}` was stopped before its end, so tests may have gone missing unseen."
@@ -175,7 +176,8 @@ def lost_tests(result: Grade, severity: Severity, why: str) -> Iterator[Finding]
     ):
         if ids:
             case = result.base.report.cases[ids[0]]
-            message = f"Tests that `{result.command}` ran on the base {verb}{why}: {some(ids)}."
+            had = "ran" if result.base.report.complete else "found"
+            message = f"Tests that `{result.command}` {had} on the base {verb}{why}: {some(ids)}."
             yield Finding(code=code, severity=severity, path=case.file, line=case.line, message=message)
 
 

@@ -7,6 +7,7 @@ from verilane.policy.classes import is_manifest
 from verilane.verify import canary, rewrites
 from verilane.verify.baseline import Baseline, baseline_of
 from verilane.verify.bench import Bench, open_bench
+from verilane.verify.census import with_unreached_tests
 from verilane.verify.early_canary import EarlyCanary, early_canary
 from verilane.verify.evidence import fixed_by, new_tests
 from verilane.verify.grading import Grade, doubts, grade, lost_tests, note, overruns, regrade, review
@@ -77,6 +78,7 @@ class _Verification:
                 self.own[check] = await grade(bench, step, self.baseline.of(check))
             self._report(bench.provenance.after_checks())
             await self._complete_baseline()
+            self._compare_with(await with_unreached_tests(job, self.baseline, self.own))
             self.proof.checks = [check_result(result, self.baseline) for result in self.own.values()]
             self.proof.reports = [(each.base.report, each.seen.report) for each in self.own.values()]
             parts = seal(job, self.candidate, self.proof.reports)
@@ -108,7 +110,12 @@ class _Verification:
         else:
             return
         fuller = await baseline_of(self.job, lenient=True)
-        self.baseline = self.baseline.with_reports_of(fuller)
+        self._compare_with(self.baseline.with_reports_of(fuller))
+
+    def _compare_with(self, baseline: Baseline) -> None:
+        if baseline is self.baseline:
+            return
+        self.baseline = baseline
         for check, result in self.own.items():
             self.own[check] = regrade(result, self.baseline.of(check), self.job.settings.allow_preexisting)
 

@@ -43,20 +43,8 @@ def test_a_base_that_was_stopped_is_no_evidence_and_is_not_cached(make_repo):
     assert judged(repo, {"calc.py": FIXED}).checks[0].passed_on_base
     for _ in range(2):
         result = judged(repo, {"calc.py": FIXED}, output_limit="1M")
-        assert (result.verdict, result.evidence) == ("needs_review", "none")
-        assert codes(result) == ["base_over_limit", "evidence_missing"]
+        assert (result.verdict, result.evidence, codes(result)) == ("verified", "none", ["base_over_limit"])
         assert not result.checks[0].baseline_cached
-
-
-def test_a_test_that_the_base_never_finished_cannot_be_dropped_unseen(make_repo):
-    tests = (
-        "import time, unittest, delays\n\n\nclass Waits(unittest.TestCase):\n    pass\n\n\n"
-        "for n in delays.ALL:\n    setattr(Waits, f'test_{n}', lambda self, n=n: time.sleep(n))\n"
-    )
-    repo = make_repo({"delays.py": "ALL = [0, 600]\n", "test_waits.py": tests, ".gitignore": "*.pyc\n"})
-    result = judged(repo, {"delays.py": "ALL = [0]\n"}, timeout=5)
-    assert ending(result) == ("needs_review", "evidence_missing")
-    assert message(result, "evidence_missing").endswith("If it is merely slow, raise --timeout.")
 
 
 def test_a_cured_hang_is_verified_where_there_are_no_tests_to_lose(make_repo):

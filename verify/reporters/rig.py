@@ -28,6 +28,8 @@ class Plan:
     """Do not stop at the first failure."""
     lenient: bool = False
     """A runner whose only trouble is failing tests exits 0, so that the rest of the check gets to run."""
+    census: bool = False
+    """pytest and unittest run no test, and report each as passed unless it is marked to be skipped."""
     only: Sequence[Case] = ()
     """A runner that has any of these tests may leave out the others."""
     plant: Mapping[str, bytes] = field(default_factory=dict)
@@ -88,6 +90,7 @@ class Rig:
             "reports": str(self._reports),
             "keep_going": plan.keep_going or plan.lenient,
             "lenient": plan.lenient,
+            "census": plan.census,
             "only": [
                 {"runner": case.runner, "file": str(root / case.file), "title": case.title, "name": case.name}
                 for case in plan.only

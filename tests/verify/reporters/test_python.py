@@ -173,3 +173,50 @@ async def test_through_other_launchers(make_repo, backend, setup, line):
     }
     async with bench_on(make_repo(files), backend, setup=[Step(command=setup)]) as check:
         assert outcomes(await check(line)) == EXPECTED
+
+
+MARKS = """\
+import os
+
+import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def crash():
+    os._exit(70)
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_plain(number): ...
+
+
+@pytest.mark.skipif(True, reason="not here")
+def test_skipped(): ...
+
+
+@pytest.mark.xfail
+def test_known(): ...
+
+
+@pytest.mark.xfail(False, reason="elsewhere")
+def test_known_elsewhere(): ...
+"""
+
+
+@pytest.mark.slow
+async def test_a_census_lists_each_test_and_runs_no_test_or_fixture(make_repo, backend):
+    listed = {key: "passed" if outcome == "failed" else outcome for key, outcome in EXPECTED.items()}
+    marks = {
+        "marks.py::test_plain[1]": "passed",
+        "marks.py::test_plain[2]": "passed",
+        "marks.py::test_skipped": "skipped",
+        "marks.py::test_known": "skipped",
+        "marks.py::test_known_elsewhere": "passed",
+    }
+    lines = dict.fromkeys(RUNNERS, listed) | dict.fromkeys(["pytest marks.py", "pytest -n 2 marks.py"], marks)
+    async with bench_on(make_repo(PROJECT | {"marks.py": MARKS}), backend) as check:
+        for line, expected in lines.items():
+            seen = await check(line, Plan(lenient=True, census=True))
+            assert (seen.execution.exit_code, seen.report.complete, outcomes(seen)) == (0, True, expected), (
+                line
+            )

@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 _TESTS_FAILED = 1
+_WOULD_RUN = "listed by Verilane"
 
 
 def attach(module: Any, journal_class: Any) -> None:
@@ -20,6 +21,8 @@ def attach(module: Any, journal_class: Any) -> None:
         config = get_config(*args, **kwargs)
         plugin = waiting.pop() if waiting else _Selection(journal_class("pytest"))
         config.pluginmanager.register(plugin, "verilane")
+        if plugin.journal.plan["census"]:
+            config.pluginmanager.register(_Census(), "verilane-census")
         return config
 
     def reporting(main: Any) -> Any:
@@ -33,8 +36,9 @@ def attach(module: Any, journal_class: Any) -> None:
             waiting[:] = [plugin := _Plugin(journal)]
             code = main(*args, **kwargs)
             journal.end(plugin.complete)
-            forgiven = journal.plan["lenient"] and journal.failures and plugin.complete
-            return 0 if forgiven and code == _TESTS_FAILED else code
+            # A census covers no code, which pytest-cov takes for a failure.
+            forgiven = journal.plan["census"] or (journal.plan["lenient"] and journal.failures)
+            return 0 if forgiven and plugin.complete and code == _TESTS_FAILED else code
 
         return reporting_main
 
@@ -68,6 +72,18 @@ class _Selection:
 
     # After -k and -m have made their choice.
     pytest_collection_modifyitems.pytest_impl = {"trylast": True}  # type: ignore[attr-defined]
+
+
+class _Census:
+    def pytest_runtest_setup(self, item: Any) -> None:
+        """Called after marks and conftest.py have had their chance to skip, and before any fixture."""
+        from _pytest import outcomes, skipping
+
+        owners = (getattr(item, "cls", None), getattr(item, "obj", None))
+        flags = ("__unittest_skip__", "__unittest_expecting_failure__")
+        marked = any(getattr(owner, flag, False) for owner in owners for flag in flags)
+        expected = hasattr(skipping, "evaluate_xfail_marks") and skipping.evaluate_xfail_marks(item)
+        outcomes.skip("marked" if marked or expected else _WOULD_RUN)
 
 
 class _Plugin(_Selection):
@@ -107,6 +123,8 @@ class _Plugin(_Selection):
         # A skipped subtest comes before the report of its test, and does not make that a skipped one.
         outcome = "failed" if bad else "passed" if calls and calls[-1].passed else "skipped"
         telling = (bad or calls or reports)[0 if bad or not calls else -1]
+        if self.journal.plan["census"] and _message(telling).endswith(_WOULD_RUN):
+            outcome = "passed"
         file, title, name = _place(self._root, telling.nodeid)
         _, line, domain = telling.location
         self.journal.test(

@@ -29,6 +29,8 @@ def attach(unittest: Any, journal_class: Any) -> None:
         journal.start()
         if any(_key(test) in journal.only for test in _flat(self)):
             self._tests = [test for test in _flat(self) if _key(test) in journal.only]
+        if journal.plan["census"]:
+            self._tests = list(_enter_unrun(self, result, journal))
         if journal.plan["keep_going"]:
             result.failfast = False
         listener = _Listener(result, journal)
@@ -58,6 +60,20 @@ def _flat(suite: Any) -> Iterator[Any]:
             yield from _flat(test)
         elif test is not None:
             yield test
+
+
+def _enter_unrun(suite: Any, result: Any, journal: Any) -> Iterator[Any]:
+    """Report each test without running it. What stands for a module that did not load is left to run."""
+    flags = ("__unittest_skip__", "__unittest_expecting_failure__")
+    for test in _flat(suite):
+        facts = _describe(test)
+        if facts.get("kind") == "load":
+            yield test
+            continue
+        owners = (test, getattr(test, test._testMethodName, None))
+        marked = any(getattr(owner, flag, False) for owner in owners for flag in flags)
+        journal.test("skipped" if marked else "passed", **facts)
+        result.testsRun += 1  # Python 3.12 fails a run of no tests.
 
 
 def _key(test: Any) -> tuple[str, str]:
