@@ -16,7 +16,7 @@ from verilane.contracts.sandbox import SandboxReport
 from verilane.contracts.verdicts import Verdict
 
 Phase = Literal["prepare", "baseline", "agent", "audit", "verify", "review", "source_check"]
-Stage = Literal["base", "agent", "patch", "sealed", "hidden", "canary", "new_tests"]
+Stage = Literal["base", "agent", "patch", "sealed", "hidden", "canary", "new_tests", "census"]
 """The tree that a setup command or a check runs on."""
 
 

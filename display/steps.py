@@ -16,6 +16,7 @@ STAGES = {
     "hidden": "hidden tests",
     "canary": "canary, must fail",
     "new_tests": "new tests on the base",
+    "census": "listing the base's tests",
 }
 
 
@@ -28,6 +29,6 @@ def command_state(event: events.CommandFinished) -> tuple[str, str]:
         state = f"{event.tests_failed:,} failed"
     else:
         state = "ok" if event.exit_code == 0 else command_ending(event)
-    if event.stage in ("base", "canary", "new_tests"):
+    if event.stage in ("base", "canary", "new_tests", "census"):
         return state, "dim"
     return state, "green" if state == "ok" else "red"

@@ -26,7 +26,7 @@ async def with_unreached_tests(job: Job, baseline: Baseline, own: Mapping[int, G
             ran = own[check].seen
             # What takes much longer to list than the patch took to run is the same hang again.
             patience = min(job.settings.timeout, 2 * ran.execution.seconds + _SPARE_SECONDS)
-            seen = await bench.check(ran.step, Plan(lenient=True, census=True), timeout=patience)
+            seen = await bench.check(ran.step, Plan(lenient=True, census=True), "census", patience)
             if check in wanted:
                 checks[check] = _completed(checks[check], seen)
     return replace(baseline, checks=checks)

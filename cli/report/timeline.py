@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from verilane.contracts import events
+from verilane.display.steps import STAGES
 from verilane.policy.secrets import Secrets
 
 _PHASES = {
@@ -17,15 +18,7 @@ _PHASES = {
     "review": "Reviewer model",
     "source_check": "Source check",
 }
-_STAGES = {
-    "base": "base",
-    "agent": "agent's copy",
-    "patch": "patch",
-    "sealed": "the base's tests",
-    "hidden": "hidden tests",
-    "canary": "canary, must fail",
-    "new_tests": "new tests on the base",
-}
+_STAGES = {**STAGES, "agent": "agent's copy"}
 
 
 @dataclass

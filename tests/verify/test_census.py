@@ -1,6 +1,8 @@
 """A base whose runner crashes or hangs still says which tests a patch must keep."""
 
+import json
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +49,8 @@ def test_an_honest_cure_is_verified_and_one_that_drops_a_later_test_is_not(make_
     timeout = 8 if fault == HANG else 120
     honest = judged(repo, shapes(MENDED), check, timeout=timeout)
     assert (honest.verdict, honest.evidence, codes(honest)) == ("verified", "fixed", [])
+    executions = json.loads(Path(honest.run_dir, "verification.json").read_text())["executions"]
+    assert [each["stage"] for each in executions if each["exit_code"] == 0] == ["patch", "census"]
     assert honest.checks[0].fixed == honest.checks[0].new == []
 
     result = judged(repo, shapes(MENDED, names=("disc",), colours=()), check, timeout=timeout)
