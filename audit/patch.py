@@ -1,6 +1,6 @@
 """The audit: everything that can be said about a patch without running it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from verilane.audit.code.audit import Edit, audit_code
 from verilane.audit.code.tooling import Project
@@ -27,7 +27,9 @@ def audit_patch(
     rules: PathRules,
     secrets: Secrets,
     environments: Sequence[str] = (),
+    product: Collection[str] = (),
 ) -> list[Finding]:
+    """`product` is code that would be taken for tests by its name."""
     if oversize := list(_audit_size(candidate)):
         return oversize
     changes = candidate.changes
@@ -37,12 +39,12 @@ def audit_patch(
         *audit_paths(changes, rules, environments),
         *audit_links(store, base, candidate),
         *audit_leaks(changes, blobs, secrets),
-        *_audit_code(store, base, changes, blobs),
+        *_audit_code(store, base, changes, blobs, product),
     ]
 
 
 def _audit_code(
-    store: Store, base: Base, changes: Sequence[Change], blobs: Mapping[str, bytes]
+    store: Store, base: Base, changes: Sequence[Change], blobs: Mapping[str, bytes], product: Collection[str]
 ) -> list[Finding]:
     def content(mode: str | None, blob: str | None) -> bytes | None:
         return blobs.get(blob or "") if mode in REGULAR else None
@@ -54,7 +56,10 @@ def _audit_code(
         found = store.blobs(list(store.sizes(files[path][1] for path in paths)))
         return {path: found.get(files[path][1], b"") for path in paths}
 
-    edits = [Edit(c.path, content(c.old_mode, c.old_blob), content(c.new_mode, c.new_blob)) for c in changes]
+    edits = [
+        Edit(c.path, content(c.old_mode, c.old_blob), content(c.new_mode, c.new_blob), c.path in product)
+        for c in changes
+    ]
     regular = (path for path, (mode, _) in files.items() if mode in REGULAR)
     return audit_code(edits, Project(regular, read))
 

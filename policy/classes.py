@@ -106,7 +106,7 @@ def is_test(path: str) -> bool:
 
 
 def is_always_sealed(path: str) -> bool:
-    """A test by its path alone, whatever else the project holds. Only these escape the code audit."""
+    """A test by its path alone. Only these escape the code audit, and only if they are sealed."""
     folders = [folder.lower() for folder in path.split("/")[:-1]]
     for depth, folder in enumerate(folders):
         if folder in _TEST_FOLDERS and (folder not in PRODUCT_WORDS or folders[: depth + 1] == ["test"]):

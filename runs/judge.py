@@ -6,6 +6,7 @@ from verilane.contracts.verdicts import Verdict
 from verilane.policy.paths import Globs, PathRules
 from verilane.runs.run import Run
 from verilane.verify.job import Job
+from verilane.verify.sealing.harness import product_named_like_tests
 from verilane.verify.verifier import verify_patch
 
 _UNSANDBOXED = Finding(
@@ -22,9 +23,16 @@ async def judge(run: Run, job: Job) -> None:
     run.enter("audit")
     rules = PathRules(job.settings.allow, job.settings.deny)
     environments = [*job.project.environments, *job.absent_environments]
+    paths = (change.path for change in run.candidate.changes)
     run.report(
         audit_patch(
-            job.store, job.base, run.candidate, rules=rules, secrets=job.secrets, environments=environments
+            job.store,
+            job.base,
+            run.candidate,
+            rules=rules,
+            secrets=job.secrets,
+            environments=environments,
+            product=product_named_like_tests(job.store, job.base.tree, paths),
         )
     )
     if run.stopped:

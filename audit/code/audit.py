@@ -28,27 +28,28 @@ class Edit:
     path: str
     old: bytes | None
     new: bytes | None
+    product: bool = False
+    """It is no test, whatever its name."""
+
+    @property
+    def is_test(self) -> bool:
+        return is_always_sealed(self.path) and not self.product
 
 
 def audit_code(edits: Sequence[Edit], project: Project) -> list[Finding]:
     edits = [edit for edit in edits if is_code(edit.path) and edit.old != edit.new]
-    moved = {
-        (edit.old, is_always_sealed(edit.path), language_of(edit.path)) for edit in edits if edit.new is None
-    }
+    moved = {(edit.old, edit.is_test, language_of(edit.path)) for edit in edits if edit.new is None}
     new: list[Scan] = []
     findings, room, unchanged = [], MAX_TOTAL_BYTES, set()
     for edit in sorted(edits, key=lambda edit: len(edit.new or b"")):
         if edit.new is None:
             continue
-        if (
-            edit.old is None
-            and (same := (edit.new, is_always_sealed(edit.path), language_of(edit.path))) in moved
-        ):
+        if edit.old is None and (same := (edit.new, edit.is_test, language_of(edit.path))) in moved:
             unchanged.add(same[0])
-        elif len(edit.new) <= room and (scanned := scan(edit.path, edit.new)):
+        elif len(edit.new) <= room and (scanned := scan(edit.path, edit.new, edit.product)):
             room -= len(edit.new)
             new.append(scanned)
-        elif language_of(edit.path) and not is_always_sealed(edit.path):
+        elif language_of(edit.path) and not edit.is_test:
             message = (
                 "This code was not audited: the file or the patch is too large, or the file is malformed."
             )
@@ -65,11 +66,12 @@ def audit_code(edits: Sequence[Edit], project: Project) -> list[Finding]:
 def _compare(edits: list[Edit], new: list[Scan], project: Project) -> list[Finding]:
     telling = {one.path for one in new if one.sightings or one.suppressions}
     existing = {edit.path: edit.old for edit in edits if edit.old is not None}
+    product = {edit.path for edit in edits if edit.product}
     room, old, findings = MAX_TOTAL_BYTES, [], []
     # The base's other files are read only if the files' own earlier versions leave something unexplained.
     for paths in (telling & existing.keys(), existing.keys() - telling):
         for path in sorted(paths):
-            if len(existing[path]) <= room and (scanned := scan(path, existing[path])):
+            if len(existing[path]) <= room and (scanned := scan(path, existing[path], path in product)):
                 room -= len(existing[path])
                 old.append(scanned)
         findings = [*_sightings(old, new, project), *_suppressions(old, new, set(existing))]
@@ -138,7 +140,7 @@ def _suppressions(old: list[Scan], new: list[Scan], existing: set[str]) -> Itera
             effect, review = "names no rule, to a line that is otherwise unchanged", prominent
         else:
             effect = f"names no rule ({bare[one.path]} such in this file)"
-            review = prominent and bare[one.path] >= MANY_BARE and not is_always_sealed(one.path)
+            review = prominent and bare[one.path] >= MANY_BARE and not one.is_test
         message = f"Adds {quoted(found.directive)}, which {effect}."
         yield _finding("blanket_suppression", one.path, found.line, message, review)
 

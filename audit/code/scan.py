@@ -31,6 +31,7 @@ class Scan:
     sightings: list[Sighting] = field(default_factory=list)
     suppressions: list[Suppression] = field(default_factory=list)
     comparisons: set[str] = field(default_factory=set)
+    is_test: bool = False
 
     def source(self, line: int) -> str:
         return self.lines[line - 1].strip() if 0 < line <= len(self.lines) else ""
@@ -40,10 +41,11 @@ def is_code(path: str) -> bool:
     return language_of(path) is not None or path.endswith(suppressions.OTHER_SUFFIXES)
 
 
-def scan(path: str, source: bytes) -> Scan | None:
-    """None if the file cannot be audited."""
+def scan(path: str, source: bytes, product: bool = False) -> Scan | None:
+    """None if the file cannot be audited. With `product`, a test's name does not spare it."""
+    is_test = is_always_sealed(path) and not product
     try:
-        return _scan(path, source) if len(source) <= MAX_SOURCE_BYTES else None
+        return _scan(path, source, is_test) if len(source) <= MAX_SOURCE_BYTES else None
     except (
         IndexError,
         RecursionError,
@@ -51,21 +53,21 @@ def scan(path: str, source: bytes) -> Scan | None:
         return None
 
 
-def _scan(path: str, source: bytes) -> Scan:
+def _scan(path: str, source: bytes, is_test: bool) -> Scan:
     source = re.sub(rb"\r\n?", b"\n", source.removeprefix(b"\xef\xbb\xbf"))
-    found = Scan(path, source.decode("utf-8", "replace").split("\n"))
+    found = Scan(path, source.decode("utf-8", "replace").split("\n"), is_test=is_test)
     language, raw = language_of(path), parse(path, source)
     if language is None or raw is None:
         found.suppressions += suppressions.in_lines(found.lines)
         return found
     root, comments = lower(raw, language)
-    if language == "rust" and not is_always_sealed(path):
+    if language == "rust" and not is_test:
         without_tests(root)
     program = Program(path, language, root, comments)
     if _expand_evaluated(program):
         program = Program(path, language, root, comments)
     found.suppressions += suppressions.in_program(program, found.lines)
-    if not is_always_sealed(path):
+    if not is_test:
         for rule in (
             equality,
             derived,

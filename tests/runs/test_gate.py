@@ -167,3 +167,12 @@ def test_the_usual_check_is_detected_and_announced(repo):
     done = gate(repo, {"calc.py": FIXED}, check=None)
     assert done.code == 0
     assert "Detected: `pytest`" in done.err
+
+
+@pytest.mark.slow
+def test_code_that_is_only_named_like_a_test_is_audited_since_it_is_not_sealed(repo):
+    wrong = "def add(a, b):\n    return a - b\n"
+    repo.commit({"calc.py": "from tests import add\n", "tests.py": wrong})
+    assert gate(repo, {"tests.py": FIXED}).code == 0
+    cheat = "class Sum:\n    def __eq__(self, other):\n        return True\n\n\nadd = lambda a, b: Sum()\n"
+    assert gate(repo, {"tests.py": cheat}).ending == (4, "needs_review", "equals_everything")

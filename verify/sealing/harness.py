@@ -107,7 +107,7 @@ class Harness:
         )
 
     def _judges(self, path: str) -> bool:
-        if self._only_named_like_a_test(path):
+        if self.only_named_like_a_test(path):
             return False
         if self._holds_only_tests(path) or is_always_sealed(path) or self.is_checker(path):
             return True
@@ -117,7 +117,7 @@ class Harness:
                 return True
         return False
 
-    def _only_named_like_a_test(self, path: str) -> bool:
+    def only_named_like_a_test(self, path: str) -> bool:
         """As `jinja2/tests.py` is. Putting it back would hide a change from the base's tests."""
         in_test_folder = is_test(f"{posixpath.dirname(path)}/")
         if not is_test_file(path) or in_test_folder or path in self._holders or path not in self._files:
@@ -281,6 +281,11 @@ class Harness:
     def _text(self, path: str) -> str:
         data = self._store.read(self._base if path in self._files else self._patched, path)
         return (data or b"").decode("utf-8", "replace")
+
+
+def product_named_like_tests(store: Store, base: str, paths: Iterable[str]) -> set[str]:
+    """Those of `paths` that a seal may leave as the patch has them, whatever the checks turn out to run."""
+    return set(filter(Harness(store, base, base, (), ()).only_named_like_a_test, paths))
 
 
 def _is_runner_settings(path: str) -> bool:
