@@ -6,8 +6,8 @@ from functools import partial
 from types import NoneType
 from typing import TYPE_CHECKING, Any
 
+from verilane.api.inputs import bounded, read_bounded
 from verilane.api.settings import GateSettings, Place, RunSettings, as_options, as_path
-from verilane.contracts import limits
 from verilane.contracts.approvals import Answer
 from verilane.contracts.errors import UsageError
 from verilane.contracts.result import Applied, RunResult
@@ -163,13 +163,8 @@ def _venue(fleet: "Fleet | None") -> Venue | None:
 
 def _patch_bytes(patch: Patch) -> bytes:
     if isinstance(patch, os.PathLike):
-        try:
-            with open(as_path("patch", patch), "rb") as file:
-                data = file.read(limits.INPUT_BYTES + 1)
-        except OSError as error:
-            message = f"Cannot read the patch {os.fspath(patch)}: {error.strerror}."
-            raise UsageError("unreadable_patch", message) from None
-    elif isinstance(patch, str):
+        return read_bounded(as_path("patch", patch), os.fspath(patch), "patch")
+    if isinstance(patch, str):
         if patch.strip() and "\n" not in patch:
             message = "A string is the patch's text, and this is none. For a file, pass a `pathlib.Path`."
             raise UsageError("unreadable_patch", message)
@@ -179,9 +174,7 @@ def _patch_bytes(patch: Patch) -> bytes:
             raise UsageError("unreadable_patch", "The patch is not valid Unicode. Pass its bytes.") from None
     else:
         data = bytes(_of_type("patch", patch, bytes | bytearray | memoryview, "bytes, a string or a path"))
-    if len(data) > limits.INPUT_BYTES:
-        raise UsageError("unreadable_patch", f"The patch is over {limits.INPUT_BYTES:,} bytes. Split it.")
-    return data
+    return bounded(data, "patch")
 
 
 def _texts(name: str, given: Sequence[str]) -> list[str]:

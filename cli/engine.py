@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 import anyio
 from pydantic import BaseModel, ValidationError
 
+from verilane.api.inputs import read_bounded
 from verilane.api.settings import first_problem
 from verilane.api.wording import in_flags
 from verilane.cli.progress import Progress
 from verilane.cli.screen import Screen
 from verilane.cli.summary import print_result
-from verilane.contracts import limits
 from verilane.contracts.config import Options
 from verilane.contracts.errors import UsageError
 from verilane.contracts.result import RunResult
@@ -45,14 +45,7 @@ def read_input(name: str, what: str) -> bytes:
     """The bytes of a file, or of standard input for `-`."""
     if name == "-" and (sys.stdin is None or sys.stdin.isatty()):
         raise UsageError(f"unreadable_{what}", f"`-` reads the {what} from a pipe, and there is none.")
-    try:
-        with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
-            data = file.read(limits.INPUT_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"unreadable_{what}", f"Cannot read the {what} {name}: {error.strerror}.") from None
-    if len(data) > limits.INPUT_BYTES:
-        raise UsageError(f"unreadable_{what}", f"The {what} is over {limits.INPUT_BYTES:,} bytes. Split it.")
-    return data
+    return read_bounded(sys.stdin.fileno() if name == "-" else name, name, what)
 
 
 def _stop_signals() -> list[signal.Signals]:
