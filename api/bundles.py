@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from verilane.api.settings import Place, as_path
+from verilane.api.settings import Place, as_path, as_word
 from verilane.contracts.comparison import Candidate
 from verilane.contracts.errors import UsageError
 from verilane.contracts.events import Event
@@ -76,11 +76,11 @@ def folder_of(run: RunName, directory: Path, *, anywhere: bool = True) -> Path:
     if isinstance(run, Bundle):
         return run.path
     if isinstance(run, str):
-        return find_bundle(run, directory, anywhere=anywhere)
+        return find_bundle(as_word("run", run), directory, anywhere=anywhere)
     if not isinstance(run, RunResult | Candidate | os.PathLike):
         message = f"Bad `run`: it takes an id, a folder, a result or a bundle, not {type(run).__name__}."
         raise UsageError("bad_usage", message)
-    folder = os.path.abspath(run if isinstance(run, os.PathLike) else run.run_dir)
+    folder = os.path.abspath(as_path("run", run if isinstance(run, os.PathLike) else run.run_dir))
     if not os.path.isdir(folder):
         raise UsageError("unknown_run", f"There is no folder {folder}.")
     return find_bundle(folder, directory)

@@ -1,7 +1,7 @@
 """Settings as keywords. Each means what it does in `config.yaml`, and None leaves it to the files."""
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
 
@@ -63,33 +63,38 @@ def as_options(settings: Mapping[str, object], kind: type, **more: object) -> Op
     if isinstance(hidden := given.get("hidden_tests"), str | os.PathLike) and os.fspath(hidden).strip():
         given["hidden_tests"] = os.path.join(os.getcwd(), os.path.expanduser(hidden))
     try:
-        return Options.model_validate(
-            {name: value for name, value in (given | more).items() if not _left_out(name, value)}
-        )
+        options = Options.model_validate(given | more)
     except ValidationError as invalid:
         name, problem = first_problem(invalid)
         raise UsageError("bad_usage", f"Bad `{name}`: {problem}.") from None
+    # An empty list withdraws what the files grant, but never switches off what they demand.
+    empty = [name for name, value in options if value == [] and name not in _GRANTS]
+    return options.model_copy(update=dict.fromkeys(empty))
 
 
 def as_path(name: str, given: object) -> Path:
     text = os.fspath(given) if isinstance(given, str | os.PathLike) else given
     if not isinstance(text, str):
         raise UsageError("bad_usage", f"Bad `{name}`: it takes a path, not {type(text).__name__}.")
-    if "\0" in text:
-        raise UsageError("bad_usage", f"Bad `{name}`: a path cannot hold a NUL.")
-    return Path(text)
+    return Path(as_word(name, text))
 
 
-def _left_out(name: str, value: object) -> bool:
-    """An empty list withdraws what the files grant, but never switches off what they demand."""
-    empty = isinstance(value, Collection) and not isinstance(value, str) and not value
-    return value is None or (empty and name not in _GRANTS)
+def as_word(name: str, text: str) -> str:
+    """Text that the system is to get, as a path or an argument."""
+    try:
+        if b"\0" not in os.fsencode(text):
+            return text
+    except UnicodeEncodeError:
+        raise UsageError("bad_usage", f"Bad `{name}`: it is not valid Unicode.") from None
+    raise UsageError("bad_usage", f"Bad `{name}`: it holds a NUL.")
 
 
 def first_problem(invalid: ValidationError) -> tuple[str, str]:
     """The setting, and what is wrong with it."""
     error = invalid.errors()[0]
-    problem = "it is empty" if error["type"] == "string_pattern_mismatch" else error["msg"].lower()
+    problem = error["msg"].lower()
+    if error["type"] == "string_pattern_mismatch":
+        problem = "it holds a NUL" if "\0" in str(error["input"]) else "it is empty"
     return str(error["loc"][0]), problem.removeprefix("value error, ")
 
 

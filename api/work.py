@@ -7,7 +7,7 @@ from types import NoneType
 from typing import TYPE_CHECKING, Any
 
 from verilane.api.inputs import bounded, read_bounded
-from verilane.api.settings import GateSettings, Place, RunSettings, as_options, as_path
+from verilane.api.settings import GateSettings, Place, RunSettings, as_options, as_path, as_word
 from verilane.contracts.approvals import Answer
 from verilane.contracts.errors import UsageError
 from verilane.contracts.result import Applied, RunResult
@@ -28,8 +28,8 @@ def caller(
 ) -> Caller:
     """The folder and the variables are read here, once, so that a later change to either is not felt."""
     variables = dict(os.environ if environ is None else _of_type("environ", environ, Mapping, "a mapping"))
-    if not all(isinstance(each, str) and "\0" not in each for pair in variables.items() for each in pair):
-        raise UsageError("bad_usage", "Bad `environ`: its names and values must be strings with no NUL.")
+    for each in (*variables, *variables.values()):
+        _word("environ", each, "strings as names and values")
     folder = as_path("directory", directory).absolute()
     return Caller(directory=folder, environ=variables, observe=on_event or (lambda event: None))
 
@@ -62,7 +62,7 @@ def run(
 
     ladder = None if runtime is None else ",".join(_texts("runtime", runtime))
     options = as_options(settings, RunSettings, runtime=ladder)
-    model = _of_type("model", model, str | None, "a string")
+    model = None if model is None else _word("model", model)
     return partial(
         delegate, _of_type("task", task, str, "a string"), options, model=model, venue=_venue(fleet)
     )
@@ -88,13 +88,11 @@ def gate(
         raise UsageError("bad_usage", "`commits` names its own base. Leave out `base`.")
     venue = _venue(fleet)
     options, accept = as_options(settings, GateSettings), _texts("accept", accept)
-    start = "HEAD" if base is None else _of_type("base", base, str, "a string")
+    start = "HEAD" if base is None else _word("base", base)
     if patch is not None:
         return partial(gate_patch, _patch_bytes(patch), options, base=start, accept=accept, venue=venue)
     if commits is not None:
-        return partial(
-            gate_range, _of_type("commits", commits, str, "a string"), options, accept=accept, venue=venue
-        )
+        return partial(gate_range, _word("commits", commits), options, accept=accept, venue=venue)
     return partial(gate_uncommitted, options, staged=staged, base=start, accept=accept, venue=venue)
 
 
@@ -138,7 +136,7 @@ def apply(run: "RunName", branch: str | None) -> Work[Applied]:
     from verilane.runs.apply import apply_run
     from verilane.runs.history import open_run
 
-    branch = _of_type("branch", branch, str | None, "a string")
+    branch = None if branch is None else _word("branch", branch)
     return lambda caller: apply_run(
         open_run(folder_of(run, caller.directory, anywhere=False)), caller, branch=branch
     )
@@ -179,7 +177,11 @@ def _patch_bytes(patch: Patch) -> bytes:
 
 def _texts(name: str, given: Sequence[str]) -> list[str]:
     several = [given] if isinstance(given, str) else _of_type(name, given, Sequence, "a list of strings")
-    return [_of_type(name, each, str, "a list of strings") for each in several]
+    return [_word(name, each, "a list of strings") for each in several]
+
+
+def _word(name: str, given: object, wanted: str = "a string") -> str:
+    return as_word(name, _of_type(name, given, str, wanted))
 
 
 def _of_type(name: str, value: Any, kind: Any, wanted: str) -> Any:

@@ -59,6 +59,13 @@ def test_every_setting_is_a_keyword():
         ("gate", {"worktree": True, "environ": {"A": "\0"}}, "Bad `environ`"),
         ("gate", {"worktree": True, "directory": "a\0"}, "Bad `directory`"),
         ("gate", {"patch": Path("a\0")}, "Bad `patch`"),
+        ("gate", {"patch": Path("\ud800")}, "Bad `patch`: it is not valid Unicode"),
+        ("gate", {"worktree": True, "base": "\ud800"}, "Bad `base`: it is not valid Unicode"),
+        ("gate", {"commits": "\ud800..HEAD"}, "Bad `commits`: it is not valid Unicode"),
+        ("gate", {"worktree": True, "environ": {"A": "\ud800"}}, "Bad `environ`: it is not valid Unicode"),
+        ("gate", {"worktree": True, "checks": ["a\0"]}, "Bad `checks`: it holds a NUL"),
+        ("apply", {"run": "last", "branch": "a\0"}, "Bad `branch`: it holds a NUL"),
+        ("apply", {"run": "\ud800"}, "Bad `run`: it is not valid Unicode"),
         ("gate", {"staged": "false"}, "Bad `staged`: it takes True or False, not str"),
         ("compare", {"task": "x", "runtimes": ["a", "b"], "first": "no"}, "Bad `first`"),
         ("run", {"task": " "}, "The task is empty"),
@@ -84,7 +91,9 @@ def test_an_empty_list_withdraws_a_grant_and_lifts_no_limit(repo, here):
     checks = [CHECK, 'test -z "$SECRET"']
     result = verilane.gate(worktree=True, checks=checks, check_env=[], services=(), allow=["calc.py"], **here)
     assert result.verdict == "verified" and not verilane.open_bundle(result).request.settings.services
-    assert verilane.gate(worktree=True, checks=CHECK, services=[], allow=[], **here).verdict == "rejected"
+    for nothing in ([], filter(None, [""])):
+        result = verilane.gate(worktree=True, checks=CHECK, services=[], allow=nothing, **here)
+        assert result.verdict == "rejected"
 
 
 @slow
