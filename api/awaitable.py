@@ -113,9 +113,9 @@ async def _call(
     job: Work[_Result], caller: Caller, cancel: Cancel | None, approve: Approve | None = None
 ) -> _Result:
     async def ask(permission: Permission) -> Answer:
-        given = approve and approve(permission)
+        given = None if approve is None else approve(permission)
         return work.as_answer(await given if inspect.isawaitable(given) else given)
 
     work.check_controls(caller, cancel, approve)
     with in_keywords():
-        return await apart(job, replace(caller, ask=ask if approve else None), cancel)
+        return await apart(job, replace(caller, ask=None if approve is None else ask), cancel)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar, Unpack
 
 from verilane.api import work
@@ -114,8 +115,31 @@ def _call(
 ) -> _Result:
     work.check_controls(caller, cancel, approve)
     for name, callback in (("on_event", caller.observe), ("approve", approve)):
-        if inspect.iscoroutinefunction(callback):
-            raise UsageError("bad_usage", f"`{name}` is async, so it needs the same call of `verilane.aio`.")
-    answer = approve and (lambda permission: work.as_answer(approve(permission)))
+        if callback is not None and any(
+            map(inspect.iscoroutinefunction, (callback, type(callback).__call__))
+        ):
+            raise _needs_aio(name)
+    observe: Callable[[Event], object] = caller.observe
+    unawaited: list[str] = []
+
+    def heeded(name: str, returned: object) -> object:
+        """A lambda can hide a coroutine until it is called."""
+        if work.drop_awaitable(returned):
+            unawaited.append(name)
+        return returned
+
+    def hear(event: Event) -> None:
+        # Raised here, since what `approve` raises only denies. An event follows each answer.
+        heeded("on_event", observe(event))
+        if unawaited:
+            raise _needs_aio(unawaited[0])
+
+    def answer(permission: Permission) -> Answer:
+        return work.as_answer(heeded("approve", None if approve is None else approve(permission)))
+
     with in_keywords():
-        return apart_blocking(job, caller, cancel, answer)
+        return apart_blocking(job, replace(caller, observe=hear), cancel, None if approve is None else answer)
+
+
+def _needs_aio(name: str) -> UsageError:
+    return UsageError("bad_usage", f"`{name}` is async, so it needs the same call of `verilane.aio`.")

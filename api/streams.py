@@ -17,6 +17,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream
 
+from verilane.api.work import drop_awaitable
 from verilane.contracts.comparing import ComparisonEvent
 from verilane.contracts.comparison import Comparison
 from verilane.contracts.errors import UsageError
@@ -119,13 +120,16 @@ def async_stream(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Abst
 
 
 def _check(call: Callable[..., Any], kwargs: dict[str, Any], *, awaited: bool) -> None:
-    if inspect.iscoroutinefunction(call) != awaited:
-        home = "verilane.aio" if awaited else "verilane"
-        raise UsageError("bad_usage", f"`{home}.stream` takes a call of `{home}`, such as `{home}.gate`.")
+    if not callable(call) or inspect.iscoroutinefunction(call) != awaited:
+        raise _wrong_call("verilane.aio" if awaited else "verilane")
     if not isinstance(kwargs.get("cancel"), Cancel | None):
         raise UsageError("bad_usage", "Bad `cancel`: it takes a `verilane.Cancel`.")
-    if kwargs.get("on_event"):
+    if kwargs.get("on_event") is not None:
         raise UsageError("bad_usage", "A stream hands out the events itself. Leave out `on_event`.")
+
+
+def _wrong_call(home: str) -> UsageError:
+    return UsageError("bad_usage", f"`{home}.stream` takes a call of `{home}`, such as `{home}.gate`.")
 
 
 @contextmanager
@@ -139,7 +143,9 @@ def _on_a_thread(call: Callable[..., Any], args: Any, kwargs: Any) -> Iterator[S
 
     def work() -> None:
         try:
-            outcome.set_result(call(*args, **{**kwargs, "on_event": put, "cancel": stop}))
+            if drop_awaitable(result := call(*args, **{**kwargs, "on_event": put, "cancel": stop})):
+                raise _wrong_call("verilane")
+            outcome.set_result(result)
         except BaseException as error:
             outcome.set_exception(error)
         put(None)

@@ -1,7 +1,9 @@
 """Turn a call's arguments into the engine's work. Both forms of the API share this."""
 
+import asyncio
+import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
 from types import NoneType
 from typing import TYPE_CHECKING, Any
@@ -31,13 +33,21 @@ def caller(
     for each in (*variables, *variables.values()):
         _word("environ", each, "strings as names and values")
     folder = as_path("directory", directory).absolute()
-    return Caller(directory=folder, environ=variables, observe=on_event or (lambda event: None))
+    observe = (lambda event: None) if on_event is None else on_event
+    return Caller(directory=folder, environ=variables, observe=observe)
 
 
 def check_controls(caller: Caller, cancel: object, approve: object) -> None:
     _of_type("on_event", caller.observe, Callable, "a function")
     _of_type("approve", approve, (Callable, NoneType), "a function")
     _of_type("cancel", cancel, Cancel | None, "a `verilane.Cancel`")
+
+
+def drop_awaitable(returned: object) -> bool:
+    """Whether it does nothing unless it is awaited. A task or a future is under way already."""
+    if isinstance(returned, Coroutine):
+        returned.close()
+    return inspect.isawaitable(returned) and not asyncio.isfuture(returned)
 
 
 def as_answer(given: object) -> Answer:

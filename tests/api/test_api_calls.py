@@ -1,5 +1,6 @@
 """The API's arguments, results, bundles and approvals."""
 
+import asyncio
 import os
 import threading
 from pathlib import Path
@@ -23,6 +24,19 @@ slow = pytest.mark.slow
 
 async def _async_callback(_):
     return True
+
+
+class _AsyncObject:
+    async def __call__(self, _):
+        return True
+
+
+class _Recorder(list):
+    """A callback that is false until it has been called."""
+
+    def __call__(self, given):
+        self.append(given)
+        return True
 
 
 def test_the_import_loads_nothing_and_every_name_is_there(tmp_path):
@@ -68,6 +82,8 @@ def test_every_setting_is_a_keyword():
         ("apply", {"run": "\ud800"}, "Bad `run`: it is not valid Unicode"),
         ("gate", {"staged": "false"}, "Bad `staged`: it takes True or False, not str"),
         ("compare", {"task": "x", "runtimes": ["a", "b"], "first": "no"}, "Bad `first`"),
+        ("gate", {"worktree": True, "on_event": _AsyncObject()}, "`on_event` is async"),
+        ("run", {"task": "x", "approve": _AsyncObject()}, "`approve` is async"),
         ("run", {"task": " "}, "The task is empty"),
         ("run", {"task": None}, "Bad `task`"),
         ("run", {"task": "x", "approve": True}, "Bad `approve`"),
@@ -172,6 +188,39 @@ def test_only_a_plain_yes_allows_a_command(form, here, tmp_path):
     assert asked == [(name, threading.current_thread()) for name in [*answers, "raises", "b"]]
     notices = [each.text for each in of_type(events, "agent.notice") if "callback failed" in each.text]
     assert len(notices) == 4 and "KeyError: 'raises'" in notices[-1]
+
+
+@slow
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["on_event", "approve"])
+def test_a_coroutine_that_nobody_would_await_stops_the_run(name, here, tmp_path):
+    runtime = scripted(tmp_path, command("touch a"), command("sleep 600"), DONE)
+    how = {**here, "checks": CHECK, "permit": "execute:sleep*", name: lambda given: _async_callback(given)}
+    with pytest.raises(verilane.UsageError, match=f"`{name}` is async"):
+        verilane.run("Fix add", runtime=runtime, **how)
+    result = verilane.open_bundle(directory=here["directory"]).result
+    assert (result.verdict, result.changed_files) == ("cancelled", [])
+
+
+@slow
+@pytest.mark.anyio
+async def test_a_blocking_callback_may_start_a_task(here):
+    tasks = []
+
+    def hear(event):
+        tasks.append(asyncio.ensure_future(_async_callback(event)))
+        return tasks[-1]
+
+    assert verilane.gate(worktree=True, checks=CHECK, on_event=hear, **here).verdict == "no_changes"
+    assert all(await asyncio.gather(*tasks))
+
+
+@slow
+@pytest.mark.parametrize("call", [verilane.run, lambda task, **how: asyncio.run(aio.run(task, **how))])
+def test_a_callback_that_is_false_is_still_called(call, here, tmp_path):
+    how = {"runtime": scripted(tmp_path, command("touch a"), FIX, DONE), "checks": CHECK, **here}
+    call("Fix add", on_event=(events := _Recorder()), approve=(asked := _Recorder()), **how)
+    assert (events[-1].verdict, [each.summary for each in asked]) == ("verified", ["touch a"])
 
 
 @slow

@@ -107,8 +107,9 @@ async def test_a_stream_raises_bad_input_even_if_nobody_reads_it(here):
     with pytest.raises(verilane.UsageError, match="Name one thing"):
         async with aio.stream(aio.gate, **here):
             pass
-    with pytest.raises(verilane.UsageError, match="takes a call of `verilane`"):
-        verilane.stream(aio.gate)
+    for call in (aio.gate, "gate", lambda **how: aio.gate(**how)):
+        with pytest.raises(verilane.UsageError, match="takes a call of `verilane`"), verilane.stream(call):
+            pass
 
 
 @slow
