@@ -44,6 +44,13 @@ def error_document(refusal: Refusal) -> object:
     return {"error": {"code": refusal.code, "message": refusal.message}}
 
 
+def unbroken(data: bytes) -> bytes:
+    """Some clients also end a line at these three characters, which JSON may hold as they are."""
+    for separator in "\x85\u2028\u2029":
+        data = data.replace(separator.encode(), b"\\u%04x" % ord(separator))
+    return data
+
+
 def unauthorized(message: str) -> Refusal:
     return Refusal(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
 

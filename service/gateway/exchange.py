@@ -11,7 +11,7 @@ import anyio
 
 from verilane.contracts.agent import Usage
 from verilane.service.gateway.errors import error_response
-from verilane.service.web import Message, Refusal, Send
+from verilane.service.web import Message, Refusal, Send, unbroken
 
 _READ_SECONDS = 60
 """A client that reads nothing for this long has left, though its connection is open."""
@@ -92,7 +92,4 @@ class Reply:
 
 
 def event(data: bytes) -> bytes:
-    """Some clients also end a line at these three characters, which JSON may hold as they are."""
-    for separator in "\x85\u2028\u2029":
-        data = data.replace(separator.encode(), b"\\u%04x" % ord(separator))
-    return b"data: " + data + b"\n\n"
+    return b"data: " + unbroken(data) + b"\n\n"

@@ -13,7 +13,7 @@ from verilane.contracts.service import ACTIVE
 from verilane.runs.shelves import runs_dir
 from verilane.service.http.outcomes import summary_of
 from verilane.service.http.queue import Queue
-from verilane.service.web import Receive, Refusal, Scope, Send
+from verilane.service.web import Receive, Refusal, Scope, Send, unbroken
 
 SSE, NDJSON = "text/event-stream", "application/x-ndjson"
 CHUNK_BYTES = 65_536
@@ -87,7 +87,7 @@ def _framed(line: bytes, log: Log, logs: list[Log], sse: bool) -> bytes:
     """The stored line with two fields put in front, which spares each reader a parse."""
     log.sent += 1
     cursor = ".".join(str(each.sent) for each in logs).encode()
-    data = b'{"cursor":"%b","bundle":"%b",%b' % (cursor, log.bundle.encode(), line[1:])
+    data = b'{"cursor":"%b","bundle":"%b",%b' % (cursor, log.bundle.encode(), unbroken(line[1:]))
     return b"id: %b\ndata: %b\n" % (cursor, data) if sse else data
 
 

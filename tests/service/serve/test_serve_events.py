@@ -71,6 +71,15 @@ def test_100_readers_each_get_every_event_once_and_in_order(shared):
         assert events[-1]["run"]["verdict"] == "verified"
 
 
+def test_an_agents_text_breaks_no_line(start, tmp_path):
+    text = "One\u2028two\u2029three\x85four"
+    with start("-r", runtime := script(tmp_path, "odd", FIX, {"say": text})) as server:
+        run = server.create("run", task="Fix it.", runtime=runtime)
+        assert server.reach(run, "agent.message")["text"] == text
+        lines = server.http.get(f"/v1/runs/{run}/events", headers=SSE).iter_lines()
+        assert text in [json.loads(line[6:]).get("text") for line in lines if line.startswith("data: ")]
+
+
 def test_a_quiet_stream_is_kept_alive_and_its_end_is_marked(shared):
     run = shared.held()
     assert shared.reach(run, "stream.keepalive") == {"type": "stream.keepalive"}
