@@ -1,12 +1,13 @@
 """A server's socket and token, and uvicorn on them."""
 
 import os
+import re
 import secrets
 import signal
 import socket
 import ssl
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +42,14 @@ def _make_token(path: Path) -> None:
         os.fsync(draft.fileno())
         with suppress(FileExistsError):
             os.link(draft.name, path)
+
+
+def host_names(host: str, allowed: Sequence[str]) -> set[str]:
+    """What `--host` and `--allow-host` let a Host header say."""
+    for name in allowed:
+        if not re.fullmatch(r"[\w.-]+|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*", name, re.ASCII):
+            raise UsageError("bad_usage", f"--allow-host takes a name with no scheme or port, not `{name}`.")
+    return {name.lower() for name in (host, *allowed)}
 
 
 @dataclass(frozen=True)
@@ -106,7 +115,7 @@ async def serve(
     stopping: Callable[[], object] = lambda: None,
     max_message: int = 2**20,
 ) -> None:
-    """Until SIGINT or SIGTERM. `stopping` is called then, and open responses get a few seconds to end."""
+    """Until a signal. `stopping` is called then, and open responses get a few seconds to end."""
     config = uvicorn.Config(
         app,
         interface="asgi3",
@@ -124,7 +133,9 @@ async def serve(
         ssl_keyfile=listener.tls_key,
     )
     server = _Server(config)
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+    nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    stops = (signal.SIGINT, signal.SIGTERM, *(() if nohup else [signal.SIGHUP]))
+    with anyio.open_signal_receiver(*stops) as signals:
 
         async def watch() -> None:
             async for _ in signals:

@@ -31,19 +31,19 @@ def gateway(
     """Serve models of any provider to clients of OpenAI's Chat API."""
     from verilane.host.extras import require_extra
 
-    require_extra("serve", "verilane gateway")
+    require_extra("serve", "`verilane gateway`")
     import anyio
 
     from verilane.cli.screen import Screen
     from verilane.host.places import state_dir
     from verilane.service.gateway.app import Gateway
     from verilane.service.gateway.models import open_models
-    from verilane.service.listening import find_token, listen, serve
+    from verilane.service.listening import find_token, host_names, listen, serve
 
+    names = host_names(host, allow_host or ())
     token = find_token(token_file, _TOKEN_VARIABLE, os.environ, state_dir() / "gateway-token")
     served = open_models(models, os.environ, token.value)
     listener = listen(host, port, tls_cert, tls_key)
-    names = {name.lower() for name in (host, *(allow_host or ()))}
     app = Gateway(served, token.value, hosts=names, max_requests=max_requests, log=_log)
 
     def ready() -> None:

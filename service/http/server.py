@@ -1,6 +1,5 @@
 """Start the server, or say why not, and stop it in good order."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,7 @@ from verilane.service.http.ledger import open_ledger
 from verilane.service.http.offer import Offer
 from verilane.service.http.queue import Queue
 from verilane.service.http.streams import Readers
-from verilane.service.listening import find_token, listen, serve
+from verilane.service.listening import find_token, host_names, listen, serve
 
 TOKEN_VARIABLE = "VERILANE_TOKEN"
 
@@ -40,9 +39,7 @@ class Setup:
 
 async def run_server(setup: Setup, offer: Offer, say: Callable[[str], None]) -> None:
     _keep_out_of_repositories([setup.token_file, setup.tls_key or setup.tls_cert], offer)
-    for name in setup.hosts:
-        if not re.fullmatch(r"[\w.-]+|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*", name, re.ASCII):
-            raise UsageError("bad_usage", f"--allow-host takes a name with no scheme or port, not `{name}`.")
+    hosts = host_names(setup.host, setup.hosts)
     check_variables(offer.options.check_env or (), offer.environ)
     with open_ledger(setup.name) as ledger:
         token = find_token(setup.token_file, TOKEN_VARIABLE, offer.environ, ledger.folder / "token")
@@ -60,7 +57,6 @@ async def run_server(setup: Setup, offer: Offer, say: Callable[[str], None]) -> 
             approvals = Approvals(new_key(ledger.folder), setup.approval_timeout)
             queue = Queue(ledger, offer, approvals, jobs=setup.jobs, max_queue=setup.max_queue, log=say)
             service = Service(offer, queue, approvals, Readers(setup.max_readers), setup.keep_alive)
-            hosts = {name.lower() for name in (setup.host, *setup.hosts)}
             app = guarded_app(service, token.value, max_body=setup.max_body, hosts=hosts)
 
             def ready() -> None:

@@ -24,6 +24,7 @@ pytestmark = pytest.mark.slow
         (["claude"], {}, 2, "`claude` names no provider"),
         (["a="], {}, 2, "not of the form MODEL or NAME=MODEL"),
         (["a=ollama/x", "a=ollama/y"], {}, 2, "Two models are listed as `a`"),
+        (["ollama/x", "--allow-host", "team.test:8417"], {}, 2, "no scheme or port"),
         (["anthropic/x"], {}, 6, "Set ANTHROPIC_API_KEY"),
         (["anthropic/x"], {"ANTHROPIC_API_KEY": "sk-ant-oat01-dummy"}, 6, "belongs to Claude Code"),
         (["openai/x"], {"OPENAI_API_KEY": TOKEN}, 2, "token is also OPENAI_API_KEY"),

@@ -8,15 +8,13 @@ import pytest
 
 from support.command import CALC, CHECK, verilane
 from support.fake_cli import install_fake_codex
-from support.served import refusal, serving, until
+from support.served import PATIENCE, refusal, serving, until
 from verilane.host.places import state_dir
 
 pytestmark = pytest.mark.slow
 
-both_ways = pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
 
-
-@both_ways
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["term", "kill"])
 def test_every_run_is_finished_queued_or_resumable(start, fix, endless, how):
     with start() as server:
         done = server.ended(server.create("gate", key="first", patch=fix))
@@ -50,6 +48,23 @@ def test_every_run_is_finished_queued_or_resumable(start, fix, endless, how):
 
         server.http.post(f"/v1/runs/{gate}/resume").raise_for_status()
         until(lambda: len(server.status(gate)["bundles"]) == 2)
+
+
+@pytest.mark.parametrize("nohup", [False, True])
+def test_a_hang_up_stops_it_in_good_order_except_under_nohup(start, nohup):
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN if nohup else signal.SIG_DFL)
+    try:
+        with start() as server:
+            run = server.held()
+            server.process.send_signal(signal.SIGHUP)
+            if nohup:
+                server.answer(run)
+                assert server.ended(run)["verdict"] == "verified"
+            else:
+                assert server.process.wait(PATIENCE) == 0
+                assert f"{run} interrupted" in server.log.read_text()
+    finally:
+        signal.signal(signal.SIGHUP, before)
 
 
 def test_a_run_that_cannot_go_on_says_so_and_starts_afresh(repo, tmp_path):
