@@ -11,7 +11,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from verilane.contracts.errors import VerilaneError
-from verilane.contracts.service import ACTIVE, RESUMABLE, Order, QueueEntry, State
+from verilane.contracts.service import ACTIVE, RESUMABLE, Order, Problem, QueueEntry, State
 from verilane.service.http.admission import admit, terms_for
 from verilane.service.http.approvals import Approvals
 from verilane.service.http.ledger import Ledger
@@ -21,6 +21,10 @@ from verilane.service.http.sitting import Sitting
 from verilane.service.web import Refusal
 
 _RETRY = {"Retry-After": "5"}
+_GUESTS = Problem(
+    code="guest_run",
+    message="It may be somebody else's, so a --personal server did not start it unasked. Resume it.",
+)
 
 
 class Queue:
@@ -200,8 +204,12 @@ class Queue:
             if entry.state == "running":
                 state = "finished" if has_finished(entry) else "interrupted" if entry.current else "queued"
                 self._keep(entry.model_copy(update={"state": state}))
-            if self._entries[entry.id].state == "queued":
+            if (entry := self._entries[entry.id]).state != "queued":
+                continue
+            if entry.personal or self._offer.options.guest:
                 self._line_up(entry.id)
+            else:
+                self._keep(entry.model_copy(update={"state": "aborted", "error": _GUESTS}))
 
     def _require_room(self) -> None:
         if len(self.waiting) + len(self.running) + len(self._admitting) >= self._jobs + self._max_queue:

@@ -42,7 +42,8 @@ async def run_server(setup: Setup, offer: Offer, say: Callable[[str], None]) -> 
     hosts = host_names(setup.host, setup.hosts)
     check_variables(offer.options.check_env or (), offer.environ)
     with open_ledger(setup.name) as ledger:
-        token = find_token(setup.token_file, TOKEN_VARIABLE, offer.environ, ledger.folder / "token")
+        kept = ledger.folder / ("token" if offer.options.guest else "personal-token")
+        token = find_token(setup.token_file, TOKEN_VARIABLE, offer.environ, kept)
         listener = listen(setup.host, setup.port, setup.tls_cert, setup.tls_key)
         with listener.socket:
             if not offer.options.guest and (setup.hosts or not listener.loopback):

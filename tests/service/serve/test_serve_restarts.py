@@ -130,6 +130,22 @@ def test_a_personal_run_or_a_withdrawn_repositorys_is_kept_and_not_served(start,
         assert "another repository: 2." in server.log.read_text()
 
 
+def test_a_personal_server_takes_neither_a_guests_token_nor_a_guests_queue(start):
+    with start("--jobs", 1) as server:
+        server.held()
+        theirs, ours = (server.create("run", task="Fix it.") for _ in range(2))
+        guest = server.headers
+    with start("--personal") as server:
+        assert refusal(server.http.get("/v1/runs", headers=guest)) == (401, "unauthorized")
+        status = server.ended(theirs)
+        assert (status["state"], status["error"]["code"], status["bundles"]) == ("aborted", "guest_run", [])
+        server.http.post(f"/v1/runs/{ours}/resume").raise_for_status()
+        assert server.ended(ours)["verdict"] == "verified"
+    with start() as server:
+        server.http.post(f"/v1/runs/{theirs}/resume", headers=guest).raise_for_status()
+        assert server.ended(theirs)["verdict"] == "verified"
+
+
 def test_two_servers_do_not_share_a_queue(shared, tmp_path):
     flags = ["--repo", shared.repo.root]
     done = verilane("serve", "--port", 0, *flags, cwd=tmp_path, env=shared.env)
