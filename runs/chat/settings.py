@@ -1,6 +1,6 @@
 """A turn's settings: today's flags, then those of the run that was taken up, then the present files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from verilane.contracts.config import Options, Settings
@@ -43,3 +43,7 @@ def settle_turn(
     for name in own.keys() & _ADDING:
         kept[name] = list(dict.fromkeys([*own[name], *getattr(settings, name)]))
     return settings.model_copy(update=kept), notes
+
+
+def differ(one: Settings, other: Settings, names: Sequence[str]) -> bool:
+    return any(getattr(one, name) != getattr(other, name) for name in names)
