@@ -32,7 +32,10 @@ def _root(
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     if context.invoked_subcommand is None:
-        print(f"verilane {__version__}" if version else context.get_help())
+        print(f"verilane {__version__}" if version else context.get_help(), flush=True)
+        if not version and sys.stdin is not None and not sys.stdin.isatty():
+            advice = "A task from a pipe or a file needs -p, as in `echo TASK | verilane -p`."
+            print(f"\nNothing was run. {advice}", file=sys.stderr)
 
 
 def _tune_interpreter() -> None:

@@ -117,16 +117,16 @@ def _streaming(caller: Caller) -> Caller:
 def _read_message(task: str | None) -> tuple[str, list[Attachment]]:
     """What is piped in is the task or, beside one, its context."""
     piped = sys.stdin is not None and not sys.stdin.isatty()
+    data = _read_pipe() if piped else engine.read_input("-", "task") if task == "-" else b""
     if task in (None, "-"):
-        if task is None and not piped:
-            raise UsageError("empty_task", "Give a task, as an argument or through a pipe.")
-        return decode_text(_read_pipe() if piped else engine.read_input("-", "task"), "The task"), []
-    data = _read_pipe() if piped else b""
+        task, data = decode_text(data, "The task"), b""
+    if not (task and task.strip()):
+        raise UsageError("empty_task", "Give a task, as an argument or through a pipe.")
     try:
         context = decode_text(data, "The input")
     except UsageError:
         context = data.decode("utf-8", "replace")  # A log with one stray byte is still worth reading.
-    return task or "", [Attachment("standard input", context)] if context.strip() else []
+    return task, [Attachment("standard input", context)] if context.strip() else []
 
 
 def _read_pipe() -> bytes:

@@ -80,6 +80,21 @@ def test_a_missing_textual_is_named_with_its_install_command(monkeypatch, tmp_pa
 
 
 @pytest.mark.slow
+def test_a_piped_task_without_p_is_told_what_it_lacks(tmp_path):
+    done = verilane(cwd=tmp_path, stdin=b"fix the parser\n")
+    assert (done.code, "Commands:" in done.out, runs_dir().exists()) == (0, True, False)
+    assert "Nothing was run" in done.err and "| verilane -p" in done.err
+    assert verilane("--version", cwd=tmp_path).err == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("task", "piped"), [([], b"\xef\xbb\xbf\r\n"), ([""], b"a log")])
+def test_a_missing_task_is_named_before_anything_else(tmp_path, task, piped):
+    done = verilane("-p", "--json", "-r", "nonesuch", *task, cwd=tmp_path, stdin=piped)
+    assert (done.code, done.json["error"]["code"]) == (2, "empty_task")
+
+
+@pytest.mark.slow
 def test_without_a_terminal_nothing_is_opened(tmp_path):
     bare, task, named = (verilane(*args, cwd=tmp_path) for args in ([], ["fix the parser"], ["chat"]))
     assert (bare.code, "Commands:" in bare.out) == (0, True)
