@@ -70,16 +70,17 @@ class Verilane(App[None]):
         session, lines = self.session, []
         if unsent := "\n\n".join(filter(None, [*session.waiting, self.main.composer.text.strip()])):
             lines += ["Not sent:", *(f"  | {line}" for line in plain(unsent).split("\n"))]
-        if last := session.last:
+        if (last := session.last) and (judged := session.judged):
             name, changed = last.run_id, one_line(listed(last.changed_files))
             lines.append(
-                f"Run {name}: {last.verdict}"
+                f"Run {name}: {judged.verdict}"
+                + " on your changed files" * (judged is not last)
                 + ", applied" * session.applied
                 + f". Changed: {changed or 'nothing'}"
             )
             if changed and not session.applied:
                 lines.append(f"  verilane diff {name}     prints the patch")
-                if last.verdict == "verified":
+                if judged.verdict == "verified":
                     lines.append(f"  verilane apply {name}    takes it")
             lines.append(f"  verilane --resume {name} goes on with the conversation")
         return lines

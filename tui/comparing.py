@@ -32,6 +32,9 @@ class Ranking(Page):
         self._folder = folder
         self._runs: list[str] = []
 
+    def about_conversation(self) -> bool:
+        return False
+
     def keys(self) -> dict[str, str]:
         return {"Esc": "back", f"1-{min(len(self._runs), 9) or 1}": "review and apply that patch"}
 
@@ -70,6 +73,9 @@ class Contest(Frame[Path | str]):
         yield Line("The runtimes, as NAME[:MODEL] with spaces between. A name may repeat.")
         yield self._names
         yield self._table
+
+    def about_conversation(self) -> bool:
+        return False
 
     def keys(self) -> dict[str, str]:
         return {"Esc": "cancel"} if self._board else {"Tab": "next field", "Enter": "start", "Esc": "back"}

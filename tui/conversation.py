@@ -9,6 +9,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 
 from verilane.contracts.errors import UsageError, VerilaneError
+from verilane.contracts.result import RunResult
 from verilane.runs.first_start import is_first_start
 from verilane.runs.history import record_kind
 from verilane.tui.approval import ApprovalBox
@@ -26,6 +27,12 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _WELCOME = """
 Say what you want changed. The agent works in a sandboxed copy, your checks
 judge each turn, and your files change only when you apply."""
+
+
+def _bundle_of(result: RunResult | None) -> Path:
+    if result is None:
+        raise UsageError("nothing_yet", "There is no verdict yet. Send a message, and that turn is judged.")
+    return Path(result.run_dir)
 
 
 class Conversation(Frame[None]):
@@ -216,9 +223,9 @@ class Conversation(Frame[None]):
             case "quit":
                 app.exit()
             case "diff":
-                app.push_screen(Review(session, self._last_bundle()))
+                app.push_screen(Review(session, _bundle_of(session.last)))
             case "verdict":
-                bundle = self._last_bundle()
+                bundle = _bundle_of(session.judged)
                 self.attempt(lambda: self._verdict(bundle))
             case "runtime":
                 self._occupy(lambda: self._switch(argument))
@@ -234,11 +241,6 @@ class Conversation(Frame[None]):
                 self._occupy(lambda: self._check_with(argument))
             case "setup":
                 self._occupy(self._set_up)
-
-    def _last_bundle(self) -> Path:
-        if self.session.last is None:
-            raise UsageError("nothing_yet", "No turn has been judged yet.")
-        return Path(self.session.last.run_dir)
 
     async def _verdict(self, bundle: Path) -> None:
         note = await self.session.engine.read(lambda: verdict_page(bundle))

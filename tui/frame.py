@@ -52,6 +52,10 @@ class Frame(Screen[_Result]):
     def keys(self) -> dict[str, str]:
         return {"Esc": "back"}
 
+    def about_conversation(self) -> bool:
+        """Above other runs, the conversation's verdict would pass for theirs."""
+        return True
+
     def compose(self) -> ComposeResult:
         yield self._bar
         yield from self.body()
@@ -63,13 +67,13 @@ class Frame(Screen[_Result]):
 
     def sync(self) -> None:
         """Show the session as it is."""
-        session, verdict = self.session, self.session.last and self.session.last.verdict
+        session, verdict = self.session, self.session.judged and self.session.judged.verdict
         spans: list[Span] = [(session.runtime or "no runtime", "bold cyan")]
         if session.questions:
             spans += ["  ", (" asks for approval ", "bold reverse yellow")]
         elif session.lacks_checks:
             spans += ["  ", ("needs a check", "yellow")]
-        elif verdict and not session.in_turn:
+        elif verdict and not session.in_turn and self.about_conversation():
             spans += ["  ", (verdict + ", applied" * session.applied, VERDICT_STYLES.get(verdict, "yellow"))]
         if cost := session.view.cost_usd:
             spans.append((f"  ${cost:.4f}", "dim"))

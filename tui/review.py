@@ -5,12 +5,12 @@ from pathlib import Path
 
 from textual import events
 
-from verilane.contracts.result import Applied, RunResult
+from verilane.contracts.result import RunResult
 from verilane.contracts.verdicts import Verdict
 from verilane.display.live_result import VERDICT_STYLES
 from verilane.display.patch import print_patch
 from verilane.display.summary import print_applied, print_finding, print_result
-from verilane.runs.apply import apply_run, may_apply
+from verilane.runs.apply import may_apply
 from verilane.runs.approval import accepted, approve_run
 from verilane.runs.history import open_run
 from verilane.runs.redaction import printable_patch
@@ -36,7 +36,12 @@ class Review(Page):
         self._asked: Callable[[], Awaitable[None]] | None = None
         self._acting = False
 
+    def about_conversation(self) -> bool:
+        return self.session.is_last(self._bundle)
+
     def keys(self) -> dict[str, str]:
+        if self.session.busy and self._acting:
+            return {"Esc": "cancel"}
         keys = {"Esc": "back", "n p": "next, previous file"}
         if self._result and may_apply(self._result):
             keys["a"] = "apply"
@@ -54,6 +59,8 @@ class Review(Page):
         asked, self._asked = self._asked, None
         if self._acting:
             event.stop()
+            if event.key in ("escape", "ctrl+c"):
+                self.session.cancel()
         elif asked:
             self.remark("")
             event.stop()
@@ -86,11 +93,13 @@ class Review(Page):
         def read() -> tuple[RunResult, Note, int]:
             run, sheet = open_run(self._bundle), Sheet()
             result, patch = run.result, printable_patch(run, self.session.caller.environ)
-            colour = VERDICT_STYLES.get(result.verdict, "yellow")
+            shown = (self.about_conversation() and self.session.judged) or result
+            colour = VERDICT_STYLES.get(shown.verdict, "yellow")
+            again = ", as judged again on your files" * (shown.run_id != result.run_id)
             sheet.line(
-                (f" {result.verdict} ", f"bold reverse {colour}"), f" by {result.runtime or 'a patch'}"
+                (f" {shown.verdict} ", f"bold reverse {colour}"), f" by {result.runtime or 'a patch'}{again}"
             )
-            for finding in result.findings:
+            for finding in shown.findings:
                 if finding.severity != "note":
                     print_finding(sheet, finding)
             if patch != run.patch():
@@ -103,16 +112,12 @@ class Review(Page):
         self._result, note, prose = await self.session.engine.read(read)
         self.paper.show(note, exact_from=prose)
 
-    @property
-    def _is_own(self) -> bool:
-        return self.session.last is not None and self.session.last.run_id == self._bundle.name
-
     async def _approve(self) -> None:
         session = self.session
         result = await session.engine.read(
             lambda: approve_run(open_run(self._bundle), session.caller.environ)
         )
-        if self._is_own:
+        if self.about_conversation():
             session.last = result
         session.say(f"You approved run {result.run_id}, which is {result.verdict}.")
         await self._load()
@@ -120,11 +125,7 @@ class Review(Page):
     async def _apply(self) -> None:
         session, sheet = self.session, Sheet()
         self.remark("Applying. If your files have changed meanwhile, the checks run again first.", "cyan")
-        applied: Applied = await (
-            session.apply()
-            if self._is_own
-            else session.engine.in_order(lambda: apply_run(open_run(self._bundle), session.caller))
-        )
+        applied = await session.apply(self._bundle)
         print_applied(sheet, applied)
         if applied.recheck and applied.status == "not_verified":
             for finding in applied.recheck.findings:

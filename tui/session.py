@@ -8,13 +8,18 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
+import anyio
+
 from verilane.contracts import events as ev
 from verilane.contracts.approvals import Permission
 from verilane.contracts.config import Options
 from verilane.contracts.errors import UsageError, VerilaneError
 from verilane.contracts.result import Applied, RunResult
 from verilane.contracts.verdicts import Verdict
+from verilane.runs.apply import apply_run
 from verilane.runs.chat import Answer, Chat, open_chat
+from verilane.runs.chat.installed import require_installed
+from verilane.runs.history import open_run
 from verilane.runs.plan import Caller
 from verilane.runs.rungs import choose_rungs
 from verilane.tui.engine import Engine
@@ -51,6 +56,7 @@ class Session:
         self._model, self._resume = model, resume
         self._chat: Chat | None = None
         self._rung = label(options.runtime or "", model)
+        self._stop_other: anyio.CancelScope | None = None
         self._events: deque[ev.Event] = deque()
         self._steering = self._heard = False
 
@@ -58,6 +64,14 @@ class Session:
     def runtime(self) -> str:
         """The one at work or, between turns, the one that the next message goes to."""
         return label(self.view.runtime, self.view.model) if self.in_turn else self.rivals or self._rung
+
+    @property
+    def judged(self) -> RunResult | None:
+        """The latest word on the last turn's patch, which applying may have judged again."""
+        return (self._chat and self._chat.recheck) or self.last
+
+    def is_last(self, bundle: Path) -> bool:
+        return self.last is not None and self.last.run_id == bundle.name
 
     def catch_up(self) -> None:
         while self._events:
@@ -112,7 +126,12 @@ class Session:
             before = self.options, self._model, self.lacks_checks
             self.options, self._model = self.options.model_copy(update={"runtime": runtime}), None
             try:
-                await (self._chat.switch(runtime) if self._chat else self._opened())
+                if self._chat:
+                    await self._chat.switch(runtime)
+                else:
+                    first, *_ = await choose_rungs(self.options, None, self.caller.environ)
+                    require_installed(first, self.caller.environ)
+                    await self._opened()
             except VerilaneError as error:
                 # The choice stands, if only something else keeps the conversation from opening.
                 if error.code != "no_checks":
@@ -129,12 +148,19 @@ class Session:
         self.options = self.options.model_copy(update={"checks": [command]})
         await self.open()
 
-    async def apply(self) -> Applied:
+    async def apply(self, bundle: Path) -> Applied:
+        """The last turn's patch, or any stored run's. `cancel` stops the checks that it may run first."""
+        own = self.is_last(bundle)
+
         async def apply() -> Applied:
-            return await (await self._opened()).apply()
+            if own:
+                return await (await self._opened()).apply()
+            self._stop_other = anyio.CancelScope()
+            return await apply_run(open_run(bundle), replace(self.caller, stop=self._stop_other))
 
         applied = await self._do("Applying", apply)
-        self.applied = applied.status in ("applied", "already_applied")
+        if own:
+            self.applied = applied.status in ("applied", "already_applied")
         return applied
 
     def send(self, text: str) -> None:
@@ -177,8 +203,13 @@ class Session:
                 self.engine.tell(self._chat.unheard)  # They are in `waiting` too.
 
     def cancel(self) -> None:
+        def cancel() -> None:
+            for each in (self._chat, self._stop_other):
+                if each:
+                    each.cancel()
+
         self.stopping = True
-        self.engine.tell(lambda: self._chat.cancel() if self._chat else None)
+        self.engine.tell(cancel)
         self.changed()
 
     def answer(self, question: Question, answer: Answer) -> None:

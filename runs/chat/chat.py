@@ -20,6 +20,7 @@ from verilane.policy.secrets import Secrets
 from verilane.runs.apply import apply_run
 from verilane.runs.chat.files import Files
 from verilane.runs.chat.handover import Attachment, Handover
+from verilane.runs.chat.installed import require_installed
 from verilane.runs.chat.past import Past, read_past
 from verilane.runs.chat.reopening import earlier_events
 from verilane.runs.chat.settings import differ, its_own_settings, settle_turn
@@ -58,6 +59,9 @@ class Chat:
         self._fallbacks = [] if past else list(rungs[1:])
         """For the first turn alone, since the next agent on a ladder starts without the work so far."""
         self.last: RunResult | None = past.result if past else None
+        """None if the latest turn was cut off, since an earlier verdict is not about its work."""
+        self.recheck: RunResult | None = None
+        """That turn's patch as `apply` judged it again, on files that had moved. It outdates `last`."""
         self.usage = Usage()
         """Of the turns since it was opened."""
         self.past: list[Event] = []
@@ -119,13 +123,14 @@ class Chat:
             rung, *more = await choose_rungs(flags, None, self._caller.environ)
             if more:
                 raise UsageError("bad_usage", "A conversation has one runtime at a time. Name one.")
+            require_installed(rung, self._caller.environ)
             self._settle([rung])
             self.rung, self._fallbacks = rung, []
 
     async def apply(self, *, force: bool = False) -> Applied:
         """Take the last turn's patch into the user's files. Later turns build on those."""
         if self.last is None:
-            raise UsageError("nothing_to_apply", "No turn has a verdict yet, so there is nothing to apply.")
+            raise UsageError("nothing_to_apply", "There is no verdict yet, and so nothing to apply.")
         with self._alone():
             self._stop = anyio.CancelScope()
             try:
@@ -133,6 +138,8 @@ class Chat:
                 applied = await apply_run(open_run(Path(self.last.run_dir)), caller, force=force)
             finally:
                 self._stop = None
+            if applied.recheck or applied.status == "applied":
+                self.recheck = applied.recheck
             if applied.status in ("applied", "already_applied"):
                 self._handover.moves.append(await self._files.catch_up())
             return applied
@@ -198,8 +205,9 @@ class Chat:
         )
         if not refused:  # Such a copy gives no patch, and the agent may yet mend it.
             self._files.take(replace(run.candidate, findings=()))
+        self.last, self.recheck = run.result, None
         if run.result:
-            self.last, self.usage = run.result, self.usage.plus(run.result.usage)
+            self.usage = self.usage.plus(run.result.usage)
         self._spent += cost_so_far(run, 1 + len(self._fallbacks))
         self._handover.end(past := read_past(run.bundle.path, self._secrets))
         self.rung, self._fallbacks = past.rung, []

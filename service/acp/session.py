@@ -65,8 +65,6 @@ class Session:
         self._idle, self._question = anyio.Event(), anyio.CancelScope()
         self._idle.set()
         self._cancelled = False
-        self._recheck: RunResult | None = None
-        """The last turn's patch as it was judged again on files that had moved. It outdates the turn's."""
         self.released, self.closed = anyio.Event(), anyio.Event()
 
     def observe(self, event: ev.Event) -> None:
@@ -149,7 +147,6 @@ class Session:
             self.updates.note(line)
         rung = self.chat.rung
         result = await self.chat.send(said.text, context=said.attachments)
-        self._recheck = None
         if self.chat.rung != rung:  # The ladder went on to another.
             self._update({"sessionUpdate": "config_option_update", **self.options()})
         self._report(result)
@@ -167,7 +164,7 @@ class Session:
             self.updates.say(_UNJUDGED if self.chat.patch else "There is no patch to apply.")
             return {}
         result = self.chat.last
-        self._report(self._recheck or result)
+        self._report(self.chat.recheck or result)
         return {"_meta": self._facts(result, applied=await self._offer(result))}
 
     async def _switch(self, runtime: str) -> Json:
@@ -188,7 +185,7 @@ class Session:
             title = f"Not verified, so not applied: {result.verdict} ({result.terminal_reason})"
             self.updates.announce(title, "edit", "failed", content=content)
             return False
-        verified = (self._recheck or result).verdict is Verdict.VERIFIED
+        verified = (self.chat.recheck or result).verdict is Verdict.VERIFIED
         title = "Apply the verified patch" if verified else "Your files moved: apply the patch if it verifies"
         call, applied = self.updates.announce(title, "edit", "pending", content=content), False
         try:
@@ -207,8 +204,6 @@ class Session:
         print_applied(page, applied)
         self.updates.say(fenced(page.text))
         done = applied.status in ("applied", "already_applied")
-        if applied.recheck or applied.status == "applied":
-            self._recheck = applied.recheck
         if applied.recheck or done:
             self._shown = ""
         return done
@@ -225,7 +220,7 @@ class Session:
 
     def _facts(self, result: RunResult, *, applied: bool) -> Json:
         fields = {"run_id", "verdict", "terminal_reason", "patch_sha256", "changed_files"}
-        judged = (self._recheck or result).model_dump(mode="json", include=fields)
+        judged = (self.chat.recheck or result).model_dump(mode="json", include=fields)
         return {"verilane": {**judged, "runtime": result.runtime, "applied": applied}}
 
     def _report(self, result: RunResult) -> None:

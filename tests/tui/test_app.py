@@ -9,13 +9,14 @@ import pytest
 from textual.events import Paste
 
 from support.apps import DONE, FIX, PROJECT, READ, command, script, using
-from support.command import CALC, CHECK, FIXED
+from support.command import CALC, CHECK, FIXED, WRONG
 from support.fake_cli import install_fake_codex
 from support.model_server import KEY, ModelServer, Reply
 from verilane.contracts.approvals import Permission
 from verilane.host.places import config_dir
 from verilane.runtimes.content import arguments_of
 from verilane.tui.projection import Call, Said
+from verilane.tui.review import Review
 
 pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
@@ -207,6 +208,75 @@ async def test_a_patch_that_needs_review_is_applied_only_once_approved(repo, tmp
         assert (repo.root / "calc.py").read_text() == FIXED
 
 
+async def test_a_patch_that_fails_on_moved_files_is_no_longer_called_verified(repo, tmp_path):
+    async with using(repo, script(tmp_path, FIX, DONE), "Fix add") as user:
+        await user.idle()
+        (repo.root / "check.py").write_text("raise SystemExit('the rules have changed')\n")
+        await user.press("f3")
+        await user.sees("a apply")
+        await user.press("a", "y")
+        await user.sees("Not applied")
+        assert "  failed  " in user.screen.split("\n")[0]
+        assert "failed on your changed files" in user.app.parting_words()[0]
+        assert "verilane apply" not in "".join(user.app.parting_words())
+        await user.says("/verdict")
+        await user.sees("the rules have changed")
+        await user.press("escape", "f3")
+        await user.sees("as judged again on your files")
+        assert "verified" not in user.screen
+        (repo.root / "check.py").write_text(CALC["check.py"])
+        await user.press("a", "y")
+        await user.sees("Applied to")
+        assert "verified, applied" in user.screen.split("\n")[0]
+
+
+async def test_the_conversations_verdict_does_not_stand_above_other_runs(repo, tmp_path):
+    wrong = {"tool": "write_file", "args": {"path": "calc.py", "content": WRONG}}
+    rival = script(tmp_path, wrong, DONE, name="rival")
+    async with using(repo, script(tmp_path, FIX, DONE), "Fix add", repair=0) as user:
+        await user.idle()
+        await user.says("/compare Fix add")
+        await user.sees("The runtimes")
+        assert "verified" not in user.screen
+        user.app.focused.value = f"{rival} {rival}"
+        await user.press("enter")
+        await user.sees("review and apply that patch")
+        assert "verified" not in user.screen.split("\n")[0]
+        await user.press("1")
+        await user.sees("a * b")
+        assert "verified" not in user.screen
+
+
+@pytest.mark.parametrize("own", [True, False])
+async def test_esc_stops_the_checks_that_applying_runs(repo, tmp_path, own):
+    async with using(repo, script(tmp_path, FIX, DONE), "Fix add") as user:
+        await user.idle()
+        session, bundle = user.app.session, Path(user.app.session.last.run_dir)
+        if not own:
+            await user.says("/new")
+            await user.idle()
+        (repo.root / "check.py").write_text("import time\ntime.sleep(3000)\n")
+        user.app.push_screen(Review(session, bundle))
+        await user.sees("a apply")
+        await user.press("a", "y")
+        await user.sees("Esc cancel")
+        await user.press("escape")
+        await user.sees("Not applied")
+    assert repo.read("calc.py") == CALC["calc.py"]
+
+
+@pytest.mark.parametrize("opened", [True, False])
+async def test_a_change_to_a_cli_that_is_not_installed_is_refused(repo, tmp_path, opened):
+    config_dir().mkdir(parents=True, exist_ok=True)
+    (config_dir() / "config.yaml").write_text("runtimes: {mine: {command: [no-such-agent]}}\n")
+    async with using(repo, script(tmp_path, DONE) if opened else "nonesuch") as user:
+        await user.idle()
+        before = user.app.session.runtime
+        await user.says("/runtime mine")
+        await user.sees("`no-such-agent` is not on PATH")
+        assert user.app.session.runtime == before
+
+
 async def test_a_ladder_is_climbed_as_the_screen_says(repo, tmp_path):
     wrong = {**FIX, "args": {**FIX["args"], "new": "a * b"}}
     ladder = f"{script(tmp_path, wrong, DONE)},{script(tmp_path, FIX, DONE, name='other')}"
@@ -246,7 +316,7 @@ async def test_verdict_shows_a_failure_and_new_leaves_it_behind(repo, tmp_path):
     async with using(repo, script(tmp_path, wrong, DONE), repair=0) as user:
         await user.idle()
         await user.says("/verdict")
-        await user.sees("No turn has been judged yet")
+        await user.sees("There is no verdict yet")
         user.app.main.composer.clear()
         await user.says("Fix add")
         await user.sees("/verdict for details")

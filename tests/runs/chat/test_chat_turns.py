@@ -296,3 +296,18 @@ async def test_the_user_hears_which_attachment_was_cut(repo, tmp_path):
         result = await chat.send("Read these.", context=files)
     [note] = [each.message for each in result.findings if each.code == "attachment_cut"]
     assert note == "The agent got only the start and the end of long.txt: 100,000 characters of each."
+
+
+async def test_an_earlier_verdict_does_not_cover_the_work_of_a_turn_that_broke_off(repo, tmp_path):
+    def observe(chat, event):
+        if chat.last and event.type == "attempt.judged":
+            raise OSError("No space left on device")
+
+    model = scripted(tmp_path, FIX, DONE, edit("a + b", "a * b"), DONE)
+    async with talking(repo, model, observe=observe, repair=0) as chat:
+        assert ending(await chat.send("Fix add.")) == VERIFIED
+        with pytest.raises(OSError, match="No space"):
+            await chat.send("Go on.")
+        assert (b"a * b" in chat.patch, chat.last) == (True, None)
+        with pytest.raises(UsageError, match="no verdict"):
+            await chat.apply()
