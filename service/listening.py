@@ -20,6 +20,7 @@ from verilane.service.tokens import Token, given_token, read_token, unusable
 from verilane.service.web import App, is_loopback
 
 _GRACE_SECONDS = 5
+_IDLE_SECONDS = 30
 
 
 def find_token(file: Path | None, variable: str, environ: Mapping[str, str], kept: Path) -> Token:
@@ -106,6 +107,19 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         yield  # uvicorn would raise the signal again, before our caller has cleaned up.
 
+    async def close_idle(self) -> None:
+        """uvicorn waits for a request's headers for ever, and they take no token. Runs need descriptors."""
+        before: set[tuple[object, object]] = set()
+        while True:
+            # A WebSocket has no `cycle`, which is the latest request.
+            cycles = [(each, each.cycle) for each in self.server_state.connections if hasattr(each, "cycle")]
+            idle = [(each, cycle) for each, cycle in cycles if cycle is None or cycle.response_complete]
+            for each, cycle in idle:
+                if (each, cycle) in before:
+                    each.transport.close()
+            before = set(idle)
+            await anyio.sleep(_IDLE_SECONDS)
+
 
 async def serve(
     app: App,
@@ -152,6 +166,7 @@ async def serve(
 
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(watch)
+            tasks.start_soon(server.close_idle)
             ready()
             await server.serve([listener.socket])
             tasks.cancel_scope.cancel()

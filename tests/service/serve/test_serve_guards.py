@@ -2,11 +2,13 @@
 
 import json
 import shutil
+import signal
 import ssl
 import stat
 import subprocess
 from pathlib import Path
 
+import anyio
 import httpx
 import pytest
 
@@ -14,9 +16,10 @@ from support.addons import hook, own, skill
 from support.command import CALC, CHECK, FIXED, verilane
 from support.fake_cli import install_fake_codex
 from support.needs import missing
-from support.served import refusal, serving
+from support.served import PATIENCE, refusal, serving
 from support.servers import configure
 from verilane.contracts.config import UserConfig
+from verilane.service import listening
 from verilane.service.listening import Listener, listen
 
 pytestmark = pytest.mark.slow
@@ -198,6 +201,36 @@ def test_tls_and_a_token_of_the_operators_own(start, tmp_path):
         assert server.http.get("/v1/server").json()["repositories"] == ["project"]
     with start(env=env) as server:
         assert (server.token, server.http.get("/v1/server").status_code) == (env["VERILANE_TOKEN"], 200)
+
+
+@pytest.mark.anyio
+async def test_a_connection_that_sends_no_request_is_closed_and_a_slow_answer_is_not(monkeypatch):
+    monkeypatch.setattr(listening, "_IDLE_SECONDS", 0.5)
+    listener, asked, swept = listen("127.0.0.1", 0), anyio.Event(), anyio.Event()
+
+    async def app(scope, receive, send):
+        asked.set()
+        await swept.wait()
+        await send({"type": "http.response.start", "status": 204})
+        await send({"type": "http.response.body"})
+
+    async def until_closed(stream):
+        async with stream:
+            return b"".join([chunk async for chunk in stream])
+
+    with listener.socket, anyio.fail_after(PATIENCE):
+        slow, silent, halting = [await anyio.connect_tcp(*listener.socket.getsockname()) for _ in range(3)]
+        await slow.send(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        await halting.send(b"GET / HTTP/1.1\r\n")
+        async with anyio.create_task_group() as group:
+            group.start_soon(listening.serve, app, listener)
+            await asked.wait()
+            assert [await until_closed(silent), await until_closed(halting)] == [b"", b""]
+            swept.set()
+            assert (await slow.receive()).startswith(b"HTTP/1.1 204")
+            await slow.send(b"GET /")
+            assert await until_closed(slow) == b""
+            signal.raise_signal(signal.SIGTERM)
 
 
 def test_an_address_beyond_loopback_is_warned_of(monkeypatch):
