@@ -123,8 +123,8 @@ class Chat:
             rung, *more = await choose_rungs(flags, None, self._caller.environ)
             if more:
                 raise UsageError("bad_usage", "A conversation has one runtime at a time. Name one.")
-            require_installed(rung, self._caller.environ)
             self._settle([rung])
+            require_installed(rung, self._caller.environ)
             self.rung, self._fallbacks = rung, []
 
     async def apply(self, *, force: bool = False) -> Applied:
