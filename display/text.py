@@ -2,21 +2,23 @@
 
 import re
 
-_COLOUR = re.compile(r"\x1b\[[\d;:]*[mK]")
-# Control characters, and those that reorder or hide what a reader sees.
-_UNSAFE = re.compile(
-    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+COLOUR = re.compile(r"\x1b\[[\d;:]*[mK]")
+UNSEEN = (
+    "\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u115f\u1160\u180e\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\u3164"
+    "\ud800-\udfff\ufeff\uffa0\ufff9-\ufffb\ufffe\uffff\U000e0000-\U000e01ef"
 )
+"""For a regex's class: control characters, and those that reorder text or show as nothing."""
+_UNSAFE = re.compile(f"[{UNSEEN}]")
 
 
 def visible(text: str) -> str:
-    """Every character that a terminal would obey is spelled out instead."""
+    """Every character that a terminal would obey or hide is spelled out instead."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def plain(text: str) -> str:
     """Output for a log: its colours are dropped, and no CI runner finds a command in it."""
-    text = visible(_COLOUR.sub("", text).replace("\r\n", "\n"))
+    text = visible(COLOUR.sub("", text).replace("\r\n", "\n"))
     return text.replace("##[", "## [").replace("##vso[", "## vso[")
 
 

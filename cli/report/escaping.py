@@ -4,14 +4,11 @@ import re
 
 from markupsafe import Markup, escape
 
-_COLOUR = re.compile(r"\x1b\[[\d;:]*[mK]")
-_UNSAFE = (
-    "\x00-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u115f\u1160\u180e\u200b\u200e\u200f\u2028-\u202e\u2060-\u206f\u3164"
-    "\ud800-\udfff\ufeff\uffa0\ufff9-\ufffb\ufffe\uffff\U000e0000-\U000e01ef"
-)
-_IN_PROSE = re.compile(f"[{_UNSAFE}]")
+from verilane.display.text import COLOUR, UNSEEN
+
+_IN_PROSE = re.compile(f"[{UNSEEN}]")
 # Joiners belong in Persian and in emoji, but in a name or in code they make two things look alike.
-_IN_CODE = re.compile(f"[{_UNSAFE}\n\u200c\u200d]")
+_IN_CODE = re.compile(f"[{UNSEEN}\n\u200c\u200d]")
 
 
 def spelled(value: object) -> object:
@@ -28,7 +25,7 @@ def literal(text: str) -> Markup:
 
 def output(text: str, lines: int = 60, width: int = 2000) -> Markup:
     """What an agent or a command printed, without its colours, and cut with a notice."""
-    rows = _COLOUR.sub("", text).replace("\r\n", "\n").strip("\n").split("\n")
+    rows = COLOUR.sub("", text).replace("\r\n", "\n").strip("\n").split("\n")
     kept = [
         row if len(row) <= width else f"{row[:width]} [{len(row) - width:,} more characters]" for row in rows
     ]

@@ -13,6 +13,7 @@ from verilane.cli.report.patches import MOST_LINES, read_patch
 from verilane.cli.report.subjects import open_subject
 from verilane.contracts import events
 from verilane.contracts.evaluation import Rate
+from verilane.display.text import visible
 from verilane.policy.secrets import Secrets
 
 POEM = "".join(f"line {number}\n" for number in range(20))
@@ -80,6 +81,12 @@ def test_a_huge_file_is_cut_and_does_not_crowd_out_a_small_one(make_repo):
     assert small.left_out == 0 and lock.file.added == MOST_LINES + 50
     assert 0 < len(lock.hunks[0].lines) == lock.file.added - lock.left_out < 80
     assert rows(wide)[0].ending == "4,000 more characters"
+
+
+def test_a_terminal_and_a_page_spell_out_the_same_invisible_characters():
+    hidden, kept = "a\U000e0041\u2060\u3164\ufeffb", "\u2764\ufe0f \u0645\u06cc\u200c\u0631\u0648\u0645"
+    assert visible(hidden) == escaping.spelled(hidden) == r"a\U000e0041\u2060\u3164\ufeffb"
+    assert visible(kept) == escaping.spelled(kept) == kept
 
 
 def test_text_stays_text():
