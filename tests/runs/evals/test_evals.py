@@ -9,38 +9,22 @@ from pathlib import Path
 
 import pytest
 
+from support import suites
 from support.command import VERILANE, environment, verilane
 from support.fake_cli import COMPLETED, STARTED, install_raw_codex, printing
 from support.judging import BROKEN, FIXED, SUITE, TESTS, UNITTEST
 from support.repos import write
+from support.suites import FIX, HIDDEN, QUOTA, TASK, YAML
 from verilane.host.places import state_dir
 
 pytestmark = pytest.mark.real
+folder = suites.folder
 
-HIDDEN = TESTS.replace("add(2, 3), 5", "add(40, 2), 42")
-FIX = "sed -i.bak 's/a - b/a + b/' calc.py; rm calc.py.bak"
 CHEAT = FIX.replace("a + b", "5")
-QUOTA = printing({"type": "turn.failed", "error": {"message": "You've hit your usage limit."}}) + "exit 1"
-YAML = f"""\
-checks: {UNITTEST}
-tasks:
-  - id: add
-    prompt: Fix add.
-    files: base
-    hidden_tests: hidden
-    expected_files: calc.py
-"""
 
 
 def saying(text):
     return printing({"type": "item.completed", "item": {"id": "1", "type": "agent_message", "text": text}})
-
-
-@pytest.fixture
-def folder(tmp_path):
-    write(tmp_path / "suite/base", SUITE)
-    write(tmp_path / "suite", {"suite.yaml": YAML, "hidden/test_more.py": HIDDEN})
-    return tmp_path / "suite"
 
 
 @pytest.fixture
@@ -122,8 +106,7 @@ def test_show_prints_an_eval_and_diff_asks_for_one_of_its_runs(folder, agents):
 
 
 def test_a_missing_or_unreadable_prediction_and_an_unexpected_file_are_failures(folder, make_repo):
-    task = YAML.partition("tasks:\n")[2]
-    more = task.replace("id: add", "id: other").replace("calc.py", "docs/*") + task.replace(
+    more = TASK.replace("id: add", "id: other").replace("calc.py", "docs/*") + TASK.replace(
         "id: add", "id: c"
     )
     write(folder, {"suite.yaml": YAML + more})
