@@ -7,7 +7,7 @@ from pathlib import Path
 
 import anyio
 
-from verilane.contracts.errors import UsageError, VerilaneError
+from verilane.contracts.errors import UsageError, VerilaneError, first_error
 from verilane.contracts.findings import Finding
 from verilane.contracts.parts import Answer, CandidatePart, HearingPart, Part, Rival, SearchPart, TrialPart
 from verilane.contracts.request import NATIVE, Request, Rung, Task
@@ -30,6 +30,7 @@ from verilane.runtimes.registry import find_runtime
 from verilane.verify.cross_tests import party
 from verilane.verify.job import Job
 from verilane.workspace.intake import take_patch
+from verilane.workspace.layered import CacheChangedError
 from verilane.workspace.store import Base, Candidate
 
 ANSWER_FILE = "logs/answer.json"
@@ -107,6 +108,9 @@ async def _candidate(part: CandidatePart, load: Unloaded) -> RunResult:
         entrant = Entrant(Entry(part.label, 1, request.task), field, site, load.base, request, load.caller)
         await entrant.compete(load.notes)
         run, showing = entrant.run, entrant.showing(0)
+    # As for any other job, what went wrong with this worker is no result. Its bundle stays here.
+    if (fault := entrant.fault) and not isinstance(first_error(fault), CacheChangedError):
+        raise first_error(fault)
     if not run.result:
         row = showing.score.candidate
         raise VerilaneError(row.terminal_reason, row.findings[0].message)

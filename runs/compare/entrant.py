@@ -70,6 +70,8 @@ class Entrant:
         self.run_id = self.run.bundle.run_id
         self.party: Party | None = None
         """Its code and tests for cross-examination. None unless the judge has already let them run."""
+        self.fault: Exception | None = None
+        """What ended its work, where any other run would have ended with no verdict."""
         self._unfinished: Finding | None = None
 
     async def compete(self, notes: Sequence[Finding]) -> None:
@@ -104,6 +106,7 @@ class Entrant:
         try:
             await Ladder(self.run, self._guard(job), self.entry.task).climb()
         except Exception as error:
+            self.fault = error
             self.run.report([self._explained(error)])
 
     def _clear(self) -> None:

@@ -14,6 +14,7 @@ import pytest
 
 from support.cargo import Depot, caller_in
 from support.command import CALC, CHECK, FIXED
+from support.crews import scripted
 from support.fake_cli import install_fake_codex
 from support.fleets import until
 from support.judging import codes, ending
@@ -21,7 +22,9 @@ from support.needs import missing
 from support.repos import write
 from verilane.contracts.config import Options
 from verilane.contracts.errors import UsageError, VerilaneError
+from verilane.contracts.parts import CandidatePart
 from verilane.fleet.orders import find_receipt
+from verilane.fleet.sending import send
 from verilane.runs.delegate import delegate
 from verilane.runs.gate import gate_patch, gate_uncommitted
 from verilane.runs.plan import Caller
@@ -79,6 +82,27 @@ def test_a_check_that_is_ended_with_its_whole_service_gives_no_verdict(
     assert find_receipt(depot.store, ticket.job_id) is None
     monkeypatch.setenv("NAP", "0")
     assert depot.finish(ticket).verdict == "verified"
+
+
+def test_a_candidate_whose_check_is_ended_with_its_service_gets_no_result(depot, make_repo, tmp_path):
+    if sys.platform != "linux":
+        missing("/proc")
+
+    async def as_candidate(job, caller):
+        part = CandidatePart(label="one", rivals=[], at_once=False)
+        return send(depot.store, job.site, job.base, job.request, part=part)
+
+    options = Options(checks=["sleep 600"], runtime=scripted(tmp_path / "fix.json", {"calc.py": FIXED}))
+    caller = caller_in(make_repo(CALC).root)
+    ticket = anyio.run(lambda: delegate("Fix add.", options, caller, venue=as_candidate))
+    with ThreadPoolExecutor(1) as pool:
+        work = pool.submit(depot.work, ticket)
+        for pid in until(napping_line, "the check"):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        with pytest.raises(VerilaneError) as raised:
+            work.result()
+    assert (raised.value.code, find_receipt(depot.store, ticket.job_id)) == ("command_signalled", None)
 
 
 @pytest.mark.parametrize(("end", "runs"), [("kill -KILL $$", 1), ("exit 1", 0)])
