@@ -1,8 +1,8 @@
 """Hand tickets to Temporal, and wait for their receipts."""
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 import anyio
@@ -17,7 +17,8 @@ from verilane.contracts.events import AgentNotice
 from verilane.contracts.fleet import Fleet, Receipt, Ticket
 from verilane.fleet.connection import CALL, passing, refusal, shared_connection, unreachable
 from verilane.fleet.orders import find_receipt
-from verilane.fleet.store import SharedStore, StoreUnavailableError, open_store
+from verilane.fleet.store import AWAITED, SharedStore, StoreUnavailableError, open_store
+from verilane.fleet.urls import protocol_of
 from verilane.fleet.watching import Queues, holder
 from verilane.fleet.workflow import REFUSED, WORKFLOW, WORKFLOW_QUEUE
 from verilane.runs.plan import Caller
@@ -33,6 +34,8 @@ _STOP_SECONDS = 15
 
 @asynccontextmanager
 async def open_fleet(fleet: Fleet) -> AsyncIterator["Link"]:
+    if fleet.repo_url is not None:
+        protocol_of(fleet.repo_url)
     store = await anyio.to_thread.run_sync(open_store, fleet.store)
     yield Link(fleet, store, await shared_connection(fleet))
 
@@ -44,6 +47,8 @@ class Link:
     """Longer, since a wrong guess is paid for."""
     outage: float = 120
     """How long Temporal is waited for, once it has the job."""
+    wind_down: float = 45
+    """How long a cancellation waits for a worker that is alive. A silent store can hold that one up."""
 
     def __init__(self, fleet: Fleet, store: SharedStore, client: Client) -> None:
         self.fleet, self.store, self._client = fleet, store, client
@@ -109,12 +114,11 @@ class Link:
                 with suppress(StoreUnavailableError):
                     if receipt := await self._stored(ticket):
                         return receipt
-                later = f"`verilane fetch {ticket.job_id}` gets its result later."
                 if away is None:
                     away = time.monotonic()
                     caller.observe(AgentNotice(text="Temporal does not answer. Waiting for it to come back."))
                 elif time.monotonic() - away > self.outage:
-                    raise unreachable(self.fleet, error.message, f"The job is not lost: {later}") from None
+                    raise unreachable(self.fleet, error.message, not_lost(ticket)) from None
                 await anyio.sleep(1)
 
     async def _failed(self, ticket: Ticket, cause: BaseException) -> Receipt:
@@ -148,9 +152,14 @@ class Link:
     async def _cancel(self, ticket: Ticket) -> Receipt:
         """A workflow moves only while some worker runs, so the client ends one that no worker holds."""
         handle, beat, heard = self._handle(ticket), None, time.monotonic()
+        deadline = heard + self.wind_down
         try:
             await handle.cancel(rpc_timeout=CALL)
             while (now := await holder(handle, self._client)) and time.monotonic() - heard < _STOP_SECONDS:
+                if now.phase == AWAITED or time.monotonic() > deadline:
+                    state = now.phase if now.phase == AWAITED else "not done with it"
+                    message = f"The job was told to stop, but worker {now.worker} is {state}."
+                    raise VerilaneError("job_unfinished", f"{message} {not_lost(ticket)}")
                 if now.beat != beat:
                     beat, heard = now.beat, time.monotonic()
                 await anyio.sleep(max(0.2, len(_waiting) / _LOOKS_A_SECOND / 10))
@@ -163,7 +172,7 @@ class Link:
         return await self._withdraw(ticket)
 
     async def _stored(self, ticket: Ticket) -> Receipt | None:
-        return await anyio.to_thread.run_sync(find_receipt, self.store, ticket.job_id)
+        return await anyio.to_thread.run_sync(find_receipt, self.store, ticket.job_id, abandon_on_cancel=True)
 
     async def _withdraw(self, ticket: Ticket) -> Receipt:
         from verilane.fleet.withdrawal import withdraw
@@ -172,6 +181,19 @@ class Link:
 
     def _handle(self, ticket: Ticket) -> _Handle:
         return self._client.get_workflow_handle(_workflow_id(ticket))
+
+
+def not_lost(ticket: Ticket) -> str:
+    return f"The job is not lost: `verilane fetch {ticket.job_id}` gets its result later."
+
+
+@contextmanager
+def fetchable(ticket: Ticket) -> Iterator[None]:
+    """For a job that was sent. If the store is away, the error says how to get its result."""
+    try:
+        yield
+    except StoreUnavailableError as error:
+        raise VerilaneError(error.code, f"{error.message} {not_lost(ticket)}") from None
 
 
 def _workflow_id(ticket: Ticket) -> str:

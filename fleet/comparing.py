@@ -1,23 +1,25 @@
 """A comparison whose candidates and cross-examination are jobs. Its record and ranking stay at home."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import anyio
 
 from verilane.contracts.comparison import Comparison, PatchSize
 from verilane.contracts.config import Options
 from verilane.contracts.errors import UsageError, VerilaneError
-from verilane.contracts.events import Emit, Event, PhaseStarted
+from verilane.contracts.events import AgentNotice, Emit, Event
 from verilane.contracts.fleet import Fleet, Ticket
 from verilane.contracts.parts import CandidatePart, HearingPart, Part, Rival, Witness
 from verilane.contracts.request import Request
 from verilane.contracts.result import RunResult
 from verilane.contracts.verdicts import Verdict
 from verilane.fleet import testimony
-from verilane.fleet.client import Link, open_fleet
+from verilane.fleet.client import Link, fetchable, open_fleet
 from verilane.fleet.errands import fetch_answer, narrowed, see_through
 from verilane.fleet.homecoming import bring_home
 from verilane.fleet.sending import require_portable, send
@@ -31,6 +33,9 @@ from verilane.runs.compare.ring import Minutes, Progress, Showing, Stage
 from verilane.runs.history import open_run
 from verilane.runs.plan import Caller, new_request
 from verilane.workspace.git import explained
+
+_OUTAGES = ("store_unreachable", "temporal_unreachable")
+_T = TypeVar("_T")
 
 
 async def compare_on(
@@ -55,6 +60,7 @@ class _FarRing:
         self._asking: set[str] = set()
         self._sender = anyio.CapacityLimiter(1)
         """So that candidates reach their queues in their order."""
+        self._outage_began: float | None = None
 
     def hazard(self, entry: Entry) -> str | None:
         return None
@@ -69,7 +75,8 @@ class _FarRing:
             if each is not entry
         ]
         part = CandidatePart(label=entry.label, rivals=rivals, at_once=stage.jobs > 1)
-        ticket = await self._send(stage.request(entry, group), part)
+        ticket = await self._patiently(partial(self._send, stage.request(entry, group), part), observe)
+        announced = False
 
         async def collect() -> None:
             events: list[Event] = []
@@ -81,10 +88,34 @@ class _FarRing:
             ended(self._showing(entry, result))
 
         def waiting(event: Event) -> None:
-            if not isinstance(event, PhaseStarted):  # The run's own events come in order, at its end.
+            nonlocal announced
+            if isinstance(event, AgentNotice) and not (event.job and announced):
+                announced = True
                 observe(event)
 
-        await see_through(self._link, ticket, replace(stage.caller, observe=waiting), collect)
+        caller = replace(stage.caller, observe=waiting)
+        with fetchable(ticket):
+            await self._patiently(partial(see_through, self._link, ticket, caller, collect), observe)
+
+    async def _patiently(self, step: Callable[[], Awaitable[_T]], observe: Emit = lambda event: None) -> _T:
+        """A comparison cannot go on later, so it waits out a short outage. One wait serves all its steps."""
+        told = False
+        while True:
+            try:
+                done = await step()
+            except VerilaneError as error:
+                if error.code not in _OUTAGES:
+                    raise
+                self._outage_began = self._outage_began or time.monotonic()
+                if time.monotonic() - self._outage_began >= self._link.outage:
+                    raise
+                if not told:
+                    observe(AgentNotice(text=f"{error.message} Waiting for it to come back."))
+                told = True
+            else:
+                self._outage_began = None
+                return done
+            await anyio.sleep(1)
 
     def _showing(self, entry: Entry, result: RunResult) -> Showing:
         said = testimony.Testimony(PatchSize(files=len(result.changed_files)))
@@ -107,14 +138,17 @@ class _FarRing:
         cells = len({self._results[run].patch_sha256 for run in self._asking}) * (len(patches) - 1)
         if cells:
             progress(0, cells)
-        try:
+
+        async def summon() -> Ticket:
             witnesses = [await anyio.to_thread.run_sync(self._witness, self._results[run]) for run in runs]
             request = new_request(stage.site, stage.base, stage.settings)
-            ticket = await self._send(request, HearingPart(witnesses=witnesses, jobs=stage.jobs))
+            return await self._send(request, HearingPart(witnesses=witnesses, jobs=stage.jobs))
+
+        try:
+            ticket = await self._patiently(summon)
             fetch = partial(anyio.to_thread.run_sync, fetch_answer, self._store, ticket, logs)
-            answer = await see_through(
-                self._link, ticket, replace(stage.caller, observe=lambda event: None), fetch
-            )
+            quiet = replace(stage.caller, observe=lambda event: None)
+            answer = await self._patiently(partial(see_through, self._link, ticket, quiet, fetch))
         except VerilaneError as error:
             minutes.notes.append(f"{UNHEARD} {error.message}")
             return

@@ -22,8 +22,9 @@ from verilane.contracts.verdicts import Verdict
 from verilane.fleet.client import Link, open_fleet
 from verilane.fleet.errands import fetch_answer, narrowed, see_through, trouble
 from verilane.fleet.homecoming import bring_home
-from verilane.fleet.orders import find_receipt
+from verilane.fleet.orders import find_receipt, load_order
 from verilane.fleet.sending import require_portable, send
+from verilane.fleet.store import AWAITED
 from verilane.runs.bundle import replace_file
 from verilane.runs.choice import choosing_for_workers
 from verilane.runs.evals.cases import Case
@@ -101,9 +102,11 @@ class _Workers(TrialVenue):
         earlier = _ticket_of(booking)
         try:
             if earlier:
-                receipt = await self._aside(find_receipt, self._store, earlier.job_id)
-                if receipt:
+                if await self._aside(find_receipt, self._store, earlier.job_id):
                     return await collect(earlier)
+                # Or a URL that no worker can fetch would hold the eval up for ever.
+                order = await self._aside(load_order, self._store, earlier.job_id)
+                earlier = earlier if order.histories[0].url == self._url(booking.case) else None
             ticket = earlier or await self._aside(self._send, booking, search)
             caller = replace(self._caller, observe=self._heard)
             return await see_through(
@@ -130,12 +133,15 @@ class _Workers(TrialVenue):
         with open_site(case.repository) as site:
             base = site.store.at(case.commit)
             request = narrowed(trial_request(site, base, case, task, booking.evaluation.eval_id))
-            # A task that is made of files has a repository that no URL leads to.
-            url = self._link.fleet.repo_url if case.task.base else None
+            url = self._url(case)
             ticket = send(store, site, base, request, patch=patch, notes=case.notes, repo_url=url, part=part)
         _stub(booking).parent.mkdir(mode=0o700, exist_ok=True)
         replace_file(_stub(booking), ticket.model_dump_json().encode())
         return ticket
+
+    def _url(self, case: Case) -> str | None:
+        """A task that is made of files has a repository that no URL leads to."""
+        return self._link.fleet.repo_url if case.task.base else None
 
     async def _aside(self, work: Callable[..., _T], *args: object) -> _T:
         return await anyio.to_thread.run_sync(work, *args, limiter=self._senders)
@@ -147,7 +153,7 @@ class _Workers(TrialVenue):
     def _heard(self, event: Event) -> None:
         """Why jobs wait is said once. Where each of them is, is not said."""
         text = event.text if isinstance(event, AgentNotice) else ""
-        if text.startswith(("No worker", "Temporal")) and text not in self._said:
+        if (text.startswith(("No worker", "Temporal")) or AWAITED in text) and text not in self._said:
             self._said.add(text)
             self._tell(text)
 

@@ -11,6 +11,7 @@ import anyio
 
 from verilane.contracts.config import Settings
 from verilane.contracts.errors import UsageError, VerilaneError, first_error
+from verilane.contracts.events import AgentNotice
 from verilane.contracts.findings import Severity
 from verilane.contracts.fleet import Receipt, Ticket
 from verilane.contracts.orders import Order
@@ -69,7 +70,7 @@ async def carry_out(
         _refuse_own_fault(result)
         kept = Receipt(job_id=ticket.job_id, run_id=result.run_id, worker=house.name)
         outbox.keep(store, kept, Path(result.run_dir))
-    return await _upload(store, kept)
+    return await _upload(store, kept, caller)
 
 
 def _refuse_own_fault(result: RunResult) -> None:
@@ -104,7 +105,7 @@ async def _obtained(store: SharedStore, order: Order, caller: Caller) -> Entry:
     return entry
 
 
-async def _upload(store: SharedStore, kept: Receipt) -> Receipt:
+async def _upload(store: SharedStore, kept: Receipt, caller: Caller) -> Receipt:
     """While this waits the job is still ours, so nobody runs it again."""
     deadline, pause = time.monotonic() + UPLOAD_SECONDS, 0.25
     while True:
@@ -116,6 +117,7 @@ async def _upload(store: SharedStore, kept: Receipt) -> Receipt:
             if time.monotonic() >= deadline:
                 held = f"Worker {kept.worker} keeps the result, and uploads it when it can"
                 raise StoreUnavailableError(store.url, f"{error.cause}. {held}") from None
+            caller.observe(AgentNotice(text=error.message, job=kept.job_id))
         await anyio.sleep(pause)
         pause = min(2 * pause, 10)
 

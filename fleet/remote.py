@@ -10,10 +10,9 @@ from verilane.contracts.events import Event
 from verilane.contracts.findings import Finding
 from verilane.contracts.fleet import Fleet
 from verilane.contracts.result import RunResult
-from verilane.fleet.client import open_fleet
+from verilane.fleet.client import fetchable, open_fleet
 from verilane.fleet.homecoming import bring_home
 from verilane.fleet.sending import send
-from verilane.fleet.store import StoreUnavailableError
 from verilane.runs.plan import Caller, Settled, Site
 from verilane.workspace.invariant import differences, fingerprint
 from verilane.workspace.store import note
@@ -31,15 +30,12 @@ async def run_on(fleet: Fleet, job: Settled, caller: Caller) -> RunResult:
             lambda: what(link.store, job.site, job.base, job.request, repo_url=fleet.repo_url, key=fleet.key)
         )
         job.site.store.close()  # Hundreds may wait at once, and need no git process for that.
-        receipt = await link.dispatch(ticket, caller)
-        notes = await anyio.to_thread.run_sync(edits_since, job.site)
-        try:
+        with fetchable(ticket):
+            receipt = await link.dispatch(ticket, caller)
+            notes = await anyio.to_thread.run_sync(edits_since, job.site)
             result = await anyio.to_thread.run_sync(
                 partial(bring_home, link.store, ticket, receipt, observe=events.append, notes=notes)
             )
-        except StoreUnavailableError as error:
-            later = f"The result is not lost: `verilane fetch {ticket.job_id}` gets it later"
-            raise StoreUnavailableError(link.store.url, f"{error.cause}. {later}") from None
     for event in events:
         caller.observe(event)
     return result

@@ -20,6 +20,7 @@ from verilane.workspace.names import forbidden
 _MANY_PACKS = 20
 _SEED = "refs/heads/seed"
 _TAG = re.compile(r"refs/tags/[^\s\x00-\x1f]+")
+_ABSENT = re.compile("not our ref|unadvertised object")
 _NOT_FOR_FETCH = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 
 
@@ -120,8 +121,11 @@ def _fetch(git: Git, history: History, url: str, environ: Mapping[str, str]) -> 
     )
     if done.exit_code != 0:
         said = re.sub(r"://[^/\s]*@", "://", cause(done)).rstrip(".")
-        raise VerilaneError(
+        # No other worker would find it, and a fault of this one's would rest each of them in turn.
+        absent = _ABSENT.search(said)
+        advice = "Push that commit" if absent else "Check that URL and the worker's access to it"
+        raise (UsageError if absent else VerilaneError)(
             "fetch_failed",
             f"The worker cannot fetch {history.commits[0][:12]} from {url}: {said}. "
-            "Push that commit, or leave out --repo-url to send it as a bundle.",
+            f"{advice}, or leave out --repo-url to send the commit as a bundle.",
         )

@@ -10,10 +10,11 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from verilane.contracts.errors import UsageError, VerilaneError
-from verilane.contracts.events import AttemptStarted, Event, PhaseStarted
+from verilane.contracts.events import AgentNotice, AttemptStarted, Event, PhaseStarted
 from verilane.contracts.fleet import Receipt, Ticket
 from verilane.display.failures import explained
 from verilane.fleet.room import Room
+from verilane.fleet.store import AWAITED
 from verilane.fleet.workflow import BUSY, FAULT, REFUSED
 from verilane.runs.apart import apart
 from verilane.runs.cancel import Cancel, on_cancel
@@ -35,8 +36,8 @@ _BAD_JOBS = {"store_damaged"}
 
 
 class _Job:
-    def __init__(self, ticket: Ticket) -> None:
-        self.ticket = ticket
+    def __init__(self, ticket: Ticket, say: Callable[[str], None]) -> None:
+        self.ticket, self._say = ticket, say
         self.stop = Cancel()
         """Its client's wish: it ends `cancelled`."""
         self.leave = Cancel()
@@ -47,6 +48,9 @@ class _Job:
     def observe(self, event: Event) -> None:
         if isinstance(event, PhaseStarted):
             self.phase = event.phase
+        elif isinstance(event, AgentNotice) and event.job and self.phase != AWAITED:
+            self.phase = AWAITED
+            self._say(f"Job {event.job} is {AWAITED}. {event.text}")
         self.paid |= isinstance(event, AttemptStarted)
 
 
@@ -64,7 +68,7 @@ class Shift:
             job.leave.cancel()
 
     async def take(self, raw: dict[str, Any]) -> dict[str, Any]:
-        job = _Job(Ticket.model_validate(raw))
+        job = _Job(Ticket.model_validate(raw), self._say)
         name = job.ticket.job_id
         if not self._room.fits(job.ticket.runtimes):
             raise ApplicationError("No room.", type=BUSY, category=ApplicationErrorCategory.BENIGN)

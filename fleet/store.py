@@ -26,6 +26,8 @@ _REUSED_SECONDS = 86_400
 _ANSWER_SECONDS = 10
 MARK = "verilane-store/mark"
 """Its folder tells a store from an empty mount point, and outlasts a pruning of old files."""
+AWAITED = "waiting for the store"
+"""The phase of a job whose result cannot be uploaded."""
 _MARK_TEXT = b"Verilane keeps jobs and their results here.\n"
 
 

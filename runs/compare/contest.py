@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 
 import anyio
@@ -11,7 +10,7 @@ import anyio
 from verilane.contracts.comparison import Candidate, Comparison
 from verilane.contracts.config import Options
 from verilane.contracts.errors import VerilaneError
-from verilane.contracts.events import Event
+from verilane.contracts.events import AgentNotice, Event
 from verilane.contracts.verdicts import Verdict
 from verilane.runs.compare.home import HomeRing
 from verilane.runs.compare.lineup import MAX_CANDIDATES, Entry, Terms, line_up
@@ -66,6 +65,8 @@ class _Contest:
         self._showings: dict[Entry, Showing] = {}
         self._minutes = Minutes()
         self._notes: list[str] = []
+        self._jobs_out: dict[Entry, str] = {}
+        """On a fleet. The record names them, since they go on if this process is killed."""
         self._refusal: VerilaneError | None = None
         source = str(stage.site.source.root)
         self._record = new_comparison(self._entries[0].task.text, source, stage.base.commit)
@@ -105,7 +106,15 @@ class _Contest:
             self._notes.append(f"{entry.label} was not started, because {hazard}.")
             return None
 
+        def observe(event: Event) -> None:
+            if isinstance(event, AgentNotice) and event.job:
+                self._jobs_out[entry] = event.job
+                with suppress(OSError):
+                    self._save("running")
+            self._audience.heard(entry.label, event)
+
         def ended(showing: Showing) -> None:
+            self._jobs_out.pop(entry, None)
             self._showings[entry] = showing
             self._notes += showing.remarks
             self._audience.finished(showing.score.candidate)
@@ -114,11 +123,11 @@ class _Contest:
 
         self._at_work.add(entry)
         try:
-            observe = partial(self._audience.heard, entry.label)
             await self._ring.compete(entry, self._record.comparison_id, observe, ended)
         except VerilaneError as error:
-            self._refusal = error
-            self._notes.append(f"{entry.label} was not started. {error.message}")
+            self._jobs_out.pop(entry, None)
+            self._refusal = self._refusal or error
+            self._notes.append(f"{entry.label} is not ranked. {error.message}")
         finally:
             self._at_work.discard(entry)
         return self._showings[entry].score.candidate.verdict if entry in self._showings else None
@@ -166,6 +175,9 @@ class _Contest:
         elif state == "cancelled" and criterion:
             why = f"The comparison was stopped before its end. So far: {why}"
         started = {*self._at_work, *self._showings}
+        out = [
+            f"`verilane fetch {job}` gets the run of {each.label}." for each, job in self._jobs_out.items()
+        ]
         facts = {
             "state": state,
             "seconds": round(time.monotonic() - self._began, 3),
@@ -175,7 +187,7 @@ class _Contest:
             "winner": ranked[0].candidate.run_id if criterion else None,
             "decided_by": criterion,
             "why": why,
-            "notes": [*self._notes, *self._minutes.notes],
+            "notes": [*self._notes, *out, *self._minutes.notes],
         }
         self._record = redacted(
             Comparison.model_validate({**dict(self._record), **facts}), self._ring.secrets

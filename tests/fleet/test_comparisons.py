@@ -11,8 +11,10 @@ import verilane
 from support.contests import CHECK, FOUR, HALF, OLD, PROJECT, RIGHT, ROUNDS, TASK, WRONG, suite, writing
 from support.crews import crew_in, scripted
 from support.fleets import until
+from support.suites import FIX, HELD
 from verilane.contracts.config import Options
 from verilane.contracts.errors import UsageError
+from verilane.fleet.client import Link
 from verilane.fleet.comparing import compare_on
 from verilane.host.places import state_dir
 from verilane.runs.compare.contest import Audience
@@ -117,10 +119,18 @@ def test_ctrl_c_keeps_what_is_finished_and_ends_a_job_that_no_worker_takes(crew,
     assert endings(record) == [(right, "verified"), ("codex:slow", "cancelled"), ("claude", "cancelled")]
 
 
+def test_a_killed_comparison_names_the_jobs_that_go_on(crew, repo):
+    crew.agents(one=HELD.replace(FIX, writing(WITH_HALF)))
+    with crew.started(*COMPARE, "-rcodex:one", "--samples", 2, "--jobs", 1, cwd=repo.root):
+        until(lambda: crew.paid, "the first candidate")
+    (crew.codex_home / "go").touch()
+    job = crew.on_laptop("show", cwd=repo.root).out.partition("`verilane fetch ")[2].partition("`")[0]
+    assert crew.remote("fetch", job, cwd=repo.root).json["verdict"] == "verified"
+
+
 def test_a_candidate_that_its_worker_refuses_leaves_the_others_whole(crew, repo, tmp_path):
     crew.agents(one=writing(WITH_HALF))
-    runtimes = [scripted(tmp_path / f"{n}.json", files) for n, files in enumerate([WITH_HALF, WITH_FOUR])]
-    flags = [f"-r{name}" for name in ("codex:one", *runtimes)]
+    flags = [f"-r{name}" for name in ("codex:one", *two_scripted(tmp_path))]
     done = crew.remote(*COMPARE, *flags, "--pass-env", "codex:SOME_KEY", cwd=repo.root)
     assert (done.code, done.json["not_started"], len(done.json["matrix"])) == (0, ["codex:one"], 2)
     assert "does not allow --pass-env codex:SOME_KEY" in done.json["notes"][0]
@@ -138,3 +148,51 @@ def test_a_cross_examination_that_fails_is_reported_and_costs_no_verdict(crew, r
     [note] = record.notes
     assert note.startswith("The ranking is without cross-examination.")
     assert "test results are damaged" in note
+
+
+def two_scripted(tmp_path):
+    return [scripted(tmp_path / f"{n}.json", files) for n, files in enumerate([WITH_HALF, WITH_FOUR])]
+
+
+def unmount_after_the_first_job(store, monkeypatch):
+    dispatch = Link.dispatch
+
+    async def then_unmount(*args):
+        monkeypatch.setattr(Link, "dispatch", dispatch)
+        receipt = await dispatch(*args)
+        store.rename(store.with_name("away"))
+        return receipt
+
+    monkeypatch.setattr(Link, "dispatch", then_unmount)
+
+
+def test_a_result_that_a_long_outage_keeps_from_the_ranking_can_be_fetched(crew, repo, tmp_path, monkeypatch):
+    store = Path(crew.cluster.fleet.store)
+    unmount_after_the_first_job(store, monkeypatch)
+    monkeypatch.setattr(Link, "outage", 0)
+    asked = {"runtimes": two_scripted(tmp_path), "jobs": 1, "checks": [CHECK], "directory": repo.root}
+    with pytest.raises(verilane.VerilaneError, match="Cannot use the store") as raised:
+        verilane.compare(TASK, **asked, fleet=crew.cluster.fleet)
+    store.with_name("away").rename(store)
+    command = raised.value.message.split("`")[1].split()[1:]
+    assert crew.remote(*command, cwd=repo.root).json["verdict"] == "verified"
+
+
+def test_a_short_outage_of_the_store_or_of_temporal_costs_no_candidate(crew, repo, tmp_path, monkeypatch):
+    store, fleet, said = Path(crew.cluster.fleet.store), crew.cluster.fleet, []
+    unmount_after_the_first_job(store, monkeypatch)
+
+    class Outages(Audience):
+        def heard(self, label, event):
+            if "Waiting for it" in getattr(event, "text", ""):
+                said.append(event.text.partition(":")[0])
+                crew.cluster.start_server() if store.exists() else store.with_name("away").rename(store)
+
+        def finished(self, candidate):
+            if len(said) == 1:
+                crew.cluster.server.kill()
+
+    terms, options = Terms(two_scripted(tmp_path), jobs=1), Options(checks=[CHECK])
+    record = anyio.run(compare_on, fleet, TASK, terms, options, Caller(repo.root), Outages())
+    assert said == [f"Cannot use the store {store}", "Cannot reach Temporal at 127.0.0.1"]
+    assert (record.decided_by, len(record.matrix), record.notes) == ("cross_examination", 2, [])

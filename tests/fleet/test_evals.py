@@ -8,36 +8,24 @@ from subprocess import PIPE
 
 import pytest
 
+from support import suites
 from support.crews import crew_in, scripted
-from support.fake_cli import printing
 from support.fleets import until
 from support.judging import BROKEN, FIXED, SUITE, TESTS, UNITTEST
 from support.manual import examples
 from support.repos import write
+from support.suites import FIX, HELD, HIDDEN, QUOTA, TASK, YAML
 from verilane.host.files import remove_tree
 from verilane.host.places import state_dir
 
 pytestmark = pytest.mark.real
-
-HIDDEN = TESTS.replace("add(2, 3), 5", "add(40, 2), 42")
-FIX = "sed -i.bak 's/a - b/a + b/' calc.py; rm calc.py.bak"
-QUOTA = printing({"type": "turn.failed", "error": {"message": "You've hit your usage limit."}}) + "exit 1"
-HELD = f'until [ -e "$HOME/.codex/go" ]; do sleep 0.05; done; {FIX}'
-TASK = "  - {id: add, prompt: Fix add., files: base, hidden_tests: hidden, expected_files: calc.py}\n"
-YAML = f"checks: {UNITTEST}\ntasks:\n{TASK}"
+folder = suites.folder
 
 
 @pytest.fixture(scope="module")
 def crew(tmp_path_factory):
     with crew_in(tmp_path_factory.mktemp("crew")) as made:
         yield made
-
-
-@pytest.fixture
-def folder(tmp_path):
-    write(tmp_path / "suite/base", SUITE)
-    write(tmp_path / "suite", {"suite.yaml": YAML, "hidden/test_more.py": HIDDEN})
-    return tmp_path / "suite"
 
 
 @pytest.fixture
@@ -82,7 +70,9 @@ def test_trials_and_predictions_score_as_they_do_at_home(crew, folder, tmp_path)
     assert steady(far.json) == steady(near.json)
     assert (folder / "far.jsonl").read_text() == (folder / "near.jsonl").read_text()
 
-    more = TASK.replace("add,", "other,").replace("calc.py", "docs/x") + TASK.replace("add,", "absent,")
+    more = TASK.replace("id: add", "id: other").replace("calc.py", "docs/x") + TASK.replace(
+        "id: add", "id: absent"
+    )
     write(folder, {"suite.yaml": YAML + more})
     patch = json.loads((folder / "far.jsonl").read_text().splitlines()[-1])["model_patch"]
     rows = [
@@ -130,7 +120,7 @@ def test_an_answer_that_is_installed_on_the_agents_worker_drops_the_task(crew, h
 
 
 def test_an_answer_that_turns_up_after_admission_keeps_the_agent_from_starting(crew, folder):
-    write(folder, {"suite.yaml": YAML.replace("}", ", solution: fixed}"), "fixed/calc.py": FIXED})
+    write(folder, {"suite.yaml": f"{YAML}    solution: fixed\n", "fixed/calc.py": FIXED})
     crew.agents(one=HELD)
     with crew.started("eval", "suite.yaml", "-rcodex:one", "--trials", 2, "--jobs", 1, cwd=folder) as client:
         until(lambda: crew.paid, "the first trial")
@@ -240,6 +230,7 @@ def test_a_result_that_the_store_has_damaged_is_run_again_and_not_scored(crew, f
         ([], "no_runtime"),
         (["-rcodex", "--check-env", "A=1"], "bad_variable"),
         (["-rcodx"], "unknown_runtime"),
+        (["-rcodex", "--repo-url", "../project"], "bad_repo_url"),
     ],
 )
 def test_bad_input_is_refused_before_any_job(crew, folder, flags, code):

@@ -274,6 +274,32 @@ def test_neither_a_verdict_nor_a_bad_job_is_tried_again(fleet, send):
     assert [count(fleet, job, "ACTIVITY_TASK_SCHEDULED") for job in (failed, refused)] == [1, 1]
 
 
+def test_a_cancellation_does_not_wait_for_a_worker_that_waits_for_the_store(fleet, send, agent, tmp_path):
+    worker, store = agent(STALL), Path(fleet.fleet.store)
+    job = send(runtime="codex")
+    until(worker.started, "the agent")
+    away = store.rename(store.with_name("away"))
+    try:
+        job.cancel.cancel()
+        with pytest.raises(verilane.VerilaneError, match=f"waiting for the store.*verilane fetch {job.id}"):
+            _ = job.result
+    finally:
+        away.rename(store)
+    worker.wait_for("Finished job")
+    assert worker.log.count("is waiting for the store. Cannot use the store") == 1
+    fetched = command.verilane("fetch", job.id, "--store", store, "--json", cwd=tmp_path).json
+    assert (fetched["verdict"], fetched["changed_files"]) == ("cancelled", ["calc.py"])
+
+
+def test_a_cancellation_gives_up_on_a_worker_that_does_not_finish(fleet, send, monkeypatch):
+    monkeypatch.setattr(Link, "wind_down", 0)
+    napper(fleet, 600, "--heartbeat", 10)
+    (job := send(**NAPPING)).hears("has it")
+    job.cancel.cancel()
+    with pytest.raises(verilane.VerilaneError, match=f"not done with it.*verilane fetch {job.id}"):
+        _ = job.result
+
+
 def test_a_dead_clients_job_can_be_fetched(fleet, repo, tmp_path):
     (patch := tmp_path / "fix.patch").write_bytes(repo.patch({"calc.py": FIXED}))
     argv = [*VERILANE, "gate", "-C", repo.root, "--patch", patch, "--check", CHECK, *fleet.flags]

@@ -13,7 +13,8 @@ from support.fleets import cluster
 class Crew:
     """`w1` offers a stand-in for Codex, and `w2` the native loop with scripted models."""
 
-    def __init__(self, made):
+    def __init__(self, made, *rules):
+        self._rules = ["--jobs=2", "--heartbeat=0.2", *rules]
         self.cluster, self.folder, self.flags = made, made.folder, made.flags
         self.codex_home = self.folder / "home/.codex"
         self.codex_home.mkdir(parents=True)
@@ -21,11 +22,16 @@ class Crew:
         """On the PYTHONPATH of `w1`, so its sandboxes show it."""
         self.packages.mkdir()
         self.env = {**self.agents(), "PYTHONPATH": str(self.packages)}
-        made.worker("--offer=codex", "--share-login=codex", "--jobs=2", "--heartbeat=0.2", env=self.env)
-        made.worker("--offer=native:scripted", "--jobs=2", "--heartbeat=0.2")
+        self.hire()
+        made.worker("--offer=native:scripted", *self._rules)
         (tools := self.folder / "laptop").mkdir()
-        (tools / "git").symlink_to(shutil.which("git"))
+        for name in ("git", "env"):
+            (tools / name).symlink_to(shutil.which(name))
         self._laptop = {"PATH": str(tools), "HOME": str(tools)}
+
+    def hire(self):
+        """Another worker with Codex."""
+        self.codex = self.cluster.worker("--offer=codex", "--share-login=codex", *self._rules, env=self.env)
 
     def agents(self, **scripts):
         """What Codex does for each model from here on. Each start is noted in `paid`."""
@@ -61,9 +67,9 @@ class Crew:
 
 
 @contextmanager
-def crew_in(folder):
-    with cluster(folder) as made:
-        yield Crew(made)
+def crew_in(folder, *rules, store=None):
+    with cluster(folder, store) as made:
+        yield Crew(made, *rules)
 
 
 def scripted(path, files):
