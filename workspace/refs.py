@@ -35,7 +35,7 @@ def _ask(source: Source, *args: str) -> str | None:
     import git
 
     # GitPython can only add to the inherited environment, so `env -i` replaces it.
-    scrubbed = ["env", "-i", *(f"{name}={value}" for name, value in source.git.env.items())]
+    scrubbed = ["/usr/bin/env", "-i", *(f"{name}={value}" for name, value in source.git.env.items())]
     try:
         return str(git.Git(source.root).execute([*scrubbed, "git", *args]))
     except git.GitCommandError:

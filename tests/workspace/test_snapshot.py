@@ -9,6 +9,7 @@ from verilane.contracts.errors import UsageError
 from verilane.workspace.intake import take_patch
 from verilane.workspace.invariant import fingerprint
 from verilane.workspace.landing import base_patch, restore_base
+from verilane.workspace.refs import resolve
 from verilane.workspace.source import open_source
 from verilane.workspace.store import Store
 
@@ -125,6 +126,15 @@ def test_a_shallow_clone_works_and_is_named_as_the_cause(make_repo):
         bench.store.at("HEAD~")
     with pytest.raises(UsageError, match=r"no common ancestor.*shallow"):
         bench.store.merge_base("main", "origin/side")
+
+
+def test_a_ref_is_resolved_with_nothing_but_git_on_the_path(make_repo, tmp_path, monkeypatch):
+    repo = make_repo({"f": "1"})
+    head = repo.git("rev-parse", "HEAD")
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/git").symlink_to(shutil.which("git"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    assert resolve(open_source(repo.root), "HEAD~0") == head
 
 
 def test_sha256(tmp_path):
