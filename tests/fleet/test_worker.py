@@ -14,7 +14,7 @@ import verilane
 from support import command
 from support.command import CALC, CHECK, FIXED, VERILANE, environment
 from support.fake_cli import install_fake_codex
-from support.fleets import Process, cluster, history, last_heartbeat, until
+from support.fleets import Process, cluster, history, is_polled, last_heartbeat, until
 from support.manual import examples
 from support.needs import missing
 from verilane.fleet.client import Link
@@ -160,7 +160,7 @@ def test_caps_hold_and_cancellation_keeps_the_partial_patch(fleet, send, agent):
 
 def test_a_full_worker_holds_no_job_that_another_could_start(fleet, send, agent):
     full = agent(STALL, "--jobs", 1)
-    assert send().result.verdict == "verified"
+    until(lambda: is_polled(fleet.fleet) and is_polled(fleet.fleet, "codex"), "a poll on each queue")
     send(runtime="codex").hears("has it (agent)")
     job = send()  # The full worker's poll for gates is still open, and gets it.
     until(lambda: count(fleet, job, "ACTIVITY_TASK_FAILED"), "the job to come back")

@@ -15,6 +15,7 @@ from support.command import VERILANE, environment
 from support.needs import missing
 from verilane.contracts.fleet import Fleet
 from verilane.fleet.connection import connect
+from verilane.fleet.watching import Queues
 
 
 def until(condition, what, seconds=180):
@@ -134,6 +135,13 @@ def history(fleet, job_id):
         return await client.get_workflow_handle(f"verilane-{job_id}").fetch_history()
 
     return anyio.run(fetch)
+
+
+def is_polled(fleet, *runtimes):
+    async def ask():
+        return await Queues(await connect(fleet, "test")).polled(runtimes)
+
+    return anyio.run(ask)
 
 
 def last_heartbeat(fleet, job_id):
