@@ -946,6 +946,7 @@ runtimes:
         - session/update/subagent_update
         - session/update/user_message_chunk
         - auth/status_update
+        - quota/status_update
         # Extensions, and services that Verilane does not offer. A request gets "method not found".
         - _*
         - $/*
@@ -1024,6 +1025,21 @@ runtimes:
                     content: &acp-places {type: [array, "null"], items: {type: object, properties: {path: *text}}}
                     locations: *acp-places
         session/update/tool_call_update: *acp-tool
+        session/update/token_usage:
+          properties:
+            params:
+              required: [sessionId]
+              properties:
+                update:
+                  required: [usage]
+                  properties:
+                    usage:
+                      type: object
+                      properties:
+                        inputTokens: *maybe-count
+                        outputTokens: *maybe-count
+                        cachedReadTokens: *maybe-count
+                        cachedWriteTokens: *maybe-count
         session/update/usage_update:
           properties:
             params:

@@ -12,6 +12,11 @@ from verilane.runtimes.failures import classify, unchosen_model
 from verilane.runtimes.rpc import RESPONSE, RefusedError, Rpc
 
 _VERSION = 1
+_CAPABILITIES = {
+    "fs": {"readTextFile": False, "writeTextFile": False},
+    "terminal": False,
+    "session": {"tokenUsage": {}},
+}
 _AUTH_REQUIRED = -32000
 _STOPS = {
     "end_turn": Ending(),
@@ -51,10 +56,7 @@ class Acp:
 
     async def _open_session(self) -> str:
         context, options = self._context, self._context.runtime.acp
-        hello = {
-            "protocolVersion": _VERSION,
-            "clientCapabilities": {"fs": {"readTextFile": False, "writeTextFile": False}, "terminal": False},
-        }
+        hello = {"protocolVersion": _VERSION, "clientCapabilities": _CAPABILITIES}
         agent = await self._rpc.request("initialize", hello)
         self._channel.version = self._channel.version or (agent.get("agentInfo") or {}).get("version")
         if agent["protocolVersion"] != _VERSION:

@@ -32,6 +32,8 @@ class Updates:
         self._chunks = BoundedOutput(_MESSAGE_BYTES)
         self._chunks_of: tuple[str, object] = ("", None)
         self._cost_is_known = False
+        self._counted: Usage | None = None
+        """The sum of the `token_usage` updates, of which each model call gets one."""
         self._calls: Pending[Json] = Pending()
         self._started, self._finished = Ids(), Ids()
 
@@ -67,12 +69,16 @@ class Updates:
                 if (cost := update.get("cost")) and cost["currency"] == "USD":
                     spent = since(self._context.earlier_usage, Usage(cost_usd=cost["amount"])).cost_usd
                     self._channel.usage = self._channel.usage.model_copy(update={"cost_usd": spent})
+            case "token_usage" if not self._cost_is_known:  # A subagent's tokens are paid for too.
+                self._counted = add(self._counted or Usage(), _call_tokens(update["usage"]))
+                self._set_tokens(self._counted)
             case "agent_message_chunk" | "agent_thought_chunk" if own:
                 self._chunk(update)
 
     def _chunk(self, update: Json) -> None:
         kind, text = update["sessionUpdate"], text_of([update["content"]])
-        if tokens := (update.get("_meta") or {}).get("usage"):  # Qwen Code's, one for each model request
+        tokens = (update.get("_meta") or {}).get("usage")  # Qwen Code's, one for each model request
+        if tokens and self._counted is None:
             self._channel.usage = add(self._channel.usage, _tokens(tokens))
         if kind == "agent_thought_chunk" and (retry := _RETRY.fullmatch(text)):
             self._channel.retrying(text, delay=int(retry[1] or 0))
@@ -95,9 +101,10 @@ class Updates:
     def count_turn(self, tokens: Json | None) -> None:
         """The prompt's result has the last word, unless the matrix says that it is not the whole turn's."""
         if tokens and self._context.runtime.capabilities.usage != "no":
-            self._channel.usage = _tokens(tokens).model_copy(
-                update={"cost_usd": self._channel.usage.cost_usd}
-            )
+            self._set_tokens(_tokens(tokens))
+
+    def _set_tokens(self, tokens: Usage) -> None:
+        self._channel.usage = tokens.model_copy(update={"cost_usd": self._channel.usage.cost_usd})
 
     def permission(self, asked: Json) -> Permission:
         call = self._merge(asked)
@@ -170,6 +177,17 @@ def _succeeded(call: Json) -> bool:
 def _output(call: Json) -> str:
     text = text_of([part.get("content") for part in call.get("content", [])])
     return text or text_of(call.get("rawOutput"))
+
+
+def _call_tokens(reported: Json) -> Usage:
+    """Here the protocol settles it: input includes the cache, and output the thoughts."""
+    usage = Usage(
+        input_tokens=reported.get("inputTokens"),
+        cache_read_tokens=reported.get("cachedReadTokens"),
+        cache_write_tokens=reported.get("cachedWriteTokens"),
+        output_tokens=reported.get("outputTokens"),
+    )
+    return split_input(usage)
 
 
 def _tokens(reported: Json) -> Usage:

@@ -183,3 +183,19 @@ async def test_tokens_mean_the_same_for_every_agent(reported, fresh, output):
     end = reply(3, {"stopReason": "end_turn", "usage": {**reported, "cachedReadTokens": 30}})
     usage = (await play("gemini", [*OPEN, free, end])).outcome.usage
     assert usage == Usage(input_tokens=fresh, cache_read_tokens=30, output_tokens=output)
+
+
+async def test_each_model_calls_tokens_are_counted_once():
+    call = {"totalTokens": 125, "inputTokens": 100, "cachedReadTokens": 30, "outputTokens": 25}
+    text = {"type": "text", "text": "Done."}
+    lines = [
+        update("usage_update", cost={"amount": 0.5, "currency": "USD"}),
+        update("token_usage", usage={**call, "thoughtTokens": 5}),
+        update("token_usage", usage={"totalTokens": 9, "inputTokens": None}),
+        {"jsonrpc": "2.0", "method": "quota/status_update", "params": {"pools": []}},
+        update("agent_message_chunk", content=text, _meta={"usage": call}),
+        update("token_usage", usage=call),
+    ]
+    outcome = (await play("gemini", [*OPEN, *lines, reply(3, {"stopReason": "end_turn"})])).outcome
+    assert outcome.failure is None
+    assert outcome.usage == Usage(input_tokens=140, cache_read_tokens=60, output_tokens=50, cost_usd=0.5)

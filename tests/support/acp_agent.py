@@ -18,7 +18,8 @@ class Agent:
     def on_connect(self, client):
         self.client = client
 
-    async def initialize(self, protocol_version, **_):
+    async def initialize(self, protocol_version, client_capabilities, **_):
+        self.counts = client_capabilities.session and client_capabilities.session.token_usage is not None
         return schema.InitializeResponse(
             protocol_version=protocol_version,
             agent_info=schema.Implementation(name="sdk-agent", version="3.2.1"),
@@ -74,7 +75,11 @@ class Agent:
         for word in (self.model, *answers):
             await self.say(f"{word} ")
         usage = schema.Usage(input_tokens=100, cached_read_tokens=30, output_tokens=20, total_tokens=120)
-        return schema.PromptResponse(stop_reason="end_turn", usage=usage)
+        if self.counts:
+            await self.client.session_update(
+                session_id="s1", update=schema.SessionUpdateTokenUsage(usage=usage)
+            )
+        return schema.PromptResponse(stop_reason="end_turn")
 
 
 if __name__ == "__main__":
