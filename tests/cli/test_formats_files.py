@@ -35,6 +35,7 @@ def told(repo):
     return verdict, reason
 
 
+@pytest.mark.slow
 def test_reports_in_the_repository_are_no_change_and_never_outlive_their_run(repo, tmp_path):
     repo.write({"calc.py": FIXED})
     actions = {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md")}

@@ -161,6 +161,7 @@ def test_the_wait_before_a_resume_is_not_on_the_timeline():
     assert spans == [("Prepare", 0, 1), ("Agent", 1, 4), ("Verify", 4, 6)]
 
 
+@pytest.mark.slow
 def test_a_judged_patch_is_told_in_every_format(make_repo):
     result = judged(make_repo(SUITE), {"calc.py": FIXED, "=<u>.txt": "<script>\n"})
     subject = open_subject(Path(result.run_dir), {})

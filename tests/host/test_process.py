@@ -84,6 +84,7 @@ async def test_idle_deadline():
     assert (result.exit_code, result.timed_out) == (None, "idle")
 
 
+@pytest.mark.slow
 async def test_talk_on_stderr_is_not_idleness():
     result = await run(shell("while :; do echo . >&2; sleep 0.02; done"), timeout=1.5, idle_timeout=1.2)
     assert result.timed_out == "total"

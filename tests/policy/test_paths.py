@@ -42,6 +42,7 @@ def oracle(tmp_path_factory):
 @settings(
     derandomize=True, deadline=None, max_examples=300, database=None, suppress_health_check=list(HealthCheck)
 )
+@pytest.mark.slow
 @given(st.lists(GLOBS, min_size=1, max_size=2), st.lists(PATHS, min_size=5, max_size=30))
 def test_globs_select_what_git_would_ignore(oracle, globs, paths):
     ours = Globs(globs)

@@ -83,6 +83,7 @@ def test_a_bundle_that_lacks_a_file_is_incomplete(repo):
     assert apply(repo).json["error"]["code"] == "bundle_incomplete"
 
 
+@pytest.mark.slow
 def test_last_never_reaches_into_another_repository(repo, make_repo):
     gate(repo, {"calc.py": FIXED})
     assert apply(make_repo(CALC, "other")).json["error"]["code"] == "unknown_run"

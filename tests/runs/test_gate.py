@@ -54,6 +54,7 @@ def test_every_check_must_pass(repo):
     assert "add is wrong" in Path(done.json["run_dir"], executions(done)[-2]["log"]).read_text()
 
 
+@pytest.mark.slow
 def test_a_check_that_hangs_times_out(repo):
     assert gate(repo, {"hang": ""}, "--timeout", "1", check="test ! -e hang || sleep 60").ending == (
         1,
@@ -142,6 +143,7 @@ def test_setup_builds_from_the_patched_tree(repo):
     assert gate(repo, {"calc.py": FIXED}, "--setup", "exit 9").ending == (6, "error", "setup_failed")
 
 
+@pytest.mark.slow
 def test_a_changed_manifest_without_setup_names_the_remedy(repo):
     done = gate(repo, {"requirements.txt": "absent\n", "calc.py": f"import absent\n{FIXED}"})
     assert done.code == 1
@@ -162,6 +164,7 @@ def test_a_missing_program_is_an_error_unless_the_patch_removed_it(repo):
     assert gate(repo, {"check.py": None}).ending == (1, "failed", "checks_failed")
 
 
+@pytest.mark.slow
 def test_the_usual_check_is_detected_and_announced(repo):
     repo.commit({"test_calc.py": "from calc import add\n\n\ndef test_add():\n    assert add(2, 3) == 5\n"})
     done = gate(repo, {"calc.py": FIXED}, check=None)

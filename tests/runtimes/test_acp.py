@@ -33,6 +33,7 @@ def home(tmp_path):
     return home
 
 
+@pytest.mark.slow
 def test_an_agent_in_the_users_config_runs_in_the_sandbox(home, make_repo):
     repo = make_repo(CALC)
     options = ["-r", "mine:large", "--check", CHECK, "--json"]
@@ -44,6 +45,7 @@ def test_an_agent_in_the_users_config_runs_in_the_sandbox(home, make_repo):
     assert (home / ".sdk-agent/session").exists()
 
 
+@pytest.mark.slow
 async def test_a_follow_up_skips_the_history_and_asks_the_approver(home, make_repo, tmp_path):
     environ = {"PATH": "/usr/bin:/bin", "HOME": str(home)}
     sandbox = copy_into_sandbox(await select_backend("none"), make_repo({}).root, tmp_path, environ)

@@ -140,6 +140,7 @@ async def test_deadlines(bench, beat, turn, words):
     assert words in outcome.message
 
 
+@pytest.mark.slow
 async def test_a_running_tool_is_not_idleness(bench):
     install_fake_codex(bench.bin, "sleep 600")
     outcome = (await bench.take(None, Turn("Go.", timeout=1.5, idle_timeout=1))).outcome

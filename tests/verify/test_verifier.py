@@ -149,6 +149,7 @@ def test_a_check_that_swallows_its_failures_is_not_believed(repo):
     assert ending(judged(repo, {"calc.py": FIXED}, check)) == VERIFIED
 
 
+@pytest.mark.slow
 def test_each_retry_is_recorded(make_repo):
     flaky = "\n    def test_flaky(self):\n        assert os.path.exists('mark') or not open('mark', 'w')\n"
     repo = make_repo({**SUITE, "test_calc.py": "import os\n" + TESTS + flaky})

@@ -20,6 +20,7 @@ def recheck(repo, bundle, **options):
     return anyio.run(recheck_run, open_run(Path(bundle)), Options(**options), caller(repo))
 
 
+@pytest.mark.slow
 def test_every_doctored_file_shows_and_a_sound_bundle_is_judged_again(repo, tmp_path):
     bundle = Path(judged(repo, {"calc.py": WRONG}, CHECK).run_dir)
     before = contents(bundle)
