@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from typing import Any
 
 _TESTS_FAILED = 1
@@ -77,8 +78,7 @@ class _Selection:
 class _Census:
     def pytest_runtest_setup(self, item: Any) -> None:
         """Called after marks and conftest.py have had their chance to skip, and before any fixture."""
-        from _pytest import outcomes, skipping
-
+        outcomes, skipping = sys.modules["_pytest.outcomes"], sys.modules["_pytest.skipping"]
         owners = (getattr(item, "cls", None), getattr(item, "obj", None))
         flags = ("__unittest_skip__", "__unittest_expecting_failure__")
         marked = any(getattr(owner, flag, False) for owner in owners for flag in flags)
