@@ -26,6 +26,8 @@ Role = Literal["test", "harness"]
 _TEST_FOLDER = re.compile(
     r"unittests?|(unit|integration|functional|acceptance)[_-]?tests?|tests?[_-]\w+", re.I
 )
+# Only these imports are followed, and looking for them reads all of the base's code.
+_IMPORTABLE = re.compile(r"\.(py|[cm]?[jt]sx?)$")
 _PROGRAM = re.compile(r"app|main|__main__|cli|manage|server|index|setup|build")
 # What a project ships, as opposed to what its output is compared with.
 _SHIPPED = re.compile(
@@ -122,7 +124,7 @@ class Harness:
         in_test_folder = is_test(f"{posixpath.dirname(path)}/")
         if not is_test_file(path) or in_test_folder or path in self._holders or path not in self._files:
             return False
-        if path.endswith("conftest.py") or _ASSERTS.search(self._text(path)):
+        if not _IMPORTABLE.search(path) or path.endswith("conftest.py") or _ASSERTS.search(self._text(path)):
             return False
         return any(not (is_test(user) or self.is_checker(user)) for user in self._usage.importers(path))
 
